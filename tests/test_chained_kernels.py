@@ -158,12 +158,10 @@ def test_a_with_a_hurdle_a_warp_and_bounds():
 
 @cache
 def prior_draws(case, count=400):
-    """Draws of the parameters, weighted by the potential that `pm.draw` leaves out."""
-    graph = small(*case)[2].graph
-    variables = graph.unobserved_RVs
-    *drawn, potential = pm.draw([*variables, sum(p.sum() for p in graph.potentials)], count, random_seed=0)
+    variables = small(*case)[2].graph.unobserved_RVs
+    drawn = pm.draw(variables, count, random_seed=0)
     names = [variable.name for variable in variables]
-    return [dict(zip(names, values, strict=True)) for values in zip(*drawn, strict=True)], np.exp(potential)
+    return [dict(zip(names, values, strict=True)) for values in zip(*drawn, strict=True)]
 
 
 def summaries(equation):
@@ -188,7 +186,7 @@ def summaries(equation):
 def drift(case, sweeps=8):
     """Test B: the largest z-score of a change in mean rank, after sweeps that each redraw the data."""
     state, equation, built = small(*case)
-    (draws, weights), rng = prior_draws(case), np.random.default_rng(0)
+    draws, rng = prior_draws(case), np.random.default_rng(0)
     rows, ends = np.arange(ROWS, dtype=np.int32), []
     for values in draws:
         built.write(values, equation)
@@ -200,7 +198,7 @@ def drift(case, sweeps=8):
             equation.update(rng, state, equation.sample(state, rows[GAPS:], outcomes[GAPS:]))
         ends.append([before, [*summaries(equation), kernel_density(state, equation, outcomes)[0]]])
     ranks = stats.rankdata(np.reshape(ends, (2 * len(draws), -1)), axis=0).reshape(len(draws), 2, -1)
-    change = weights[:, None] * (ranks[:, 1] - ranks[:, 0])
+    change = ranks[:, 1] - ranks[:, 0]
     moved = change.any(axis=0)
     assert moved.mean() > 0.5
     return np.max(np.abs(change.sum(axis=0)[moved]) / np.sqrt((change**2).sum(axis=0)[moved]))

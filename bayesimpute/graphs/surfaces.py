@@ -1,5 +1,6 @@
 """The regression surface of a chained equation, as `bayesimpute.kernels.surface` samples it."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -7,11 +8,15 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
+from bayesimpute.graphs.horseshoe import Horseshoe
 from bayesimpute.graphs.trees import Growth, as_forest, tree_shapes, tree_shares
 from bayesimpute.kernels.surface import FAMILIES, LEAF_DEGREES, UNSHRUNK, Surface, SurfacePrior
 from bayesimpute.kernels.trees import DEPTH
 
 Values = dict[str, np.ndarray]  # one draw of a graph's named variables
+_FAMILY_NAMES = ("columns", "curves and products", "similar rows")
+# PyMC 6 says this of any variable whose prior draws are made in Python. It tells a user nothing to act on.
+_DRAWN_IN_PYTHON = r"Numba will use object mode to run CustomDist_(choice|number|noise)_(scales|trees)_rv"
 
 
 class Labels(NamedTuple):
@@ -31,6 +36,7 @@ class Surfaces:
     def __init__(
         self, name: str, prior: SurfacePrior, trees: Sequence[int], labels: Labels, levels: Sequence[str] = ()
     ) -> None:
+        warnings.filterwarnings("ignore", _DRAWN_IN_PYTHON, UserWarning)
         self.name, self.prior, self.trees = name, prior, np.array(trees)
         self.model, self.made = pm.modelcontext(None), dict[str, Any]()
         self.shrunk = np.flatnonzero(prior.families[1:] != UNSHRUNK)
@@ -66,9 +72,10 @@ class Surfaces:
             surface.coefficients[0] = drawn["intercept"][at]
             if "coefficient" in drawn:
                 surface.coefficients[1:] = drawn["coefficient"][at]
-            if "local" in drawn:
-                surface.local[1 + self.shrunk] = drawn["local"][at] ** 2
-                surface.variances[np.unique(self.prior.families[1 + self.shrunk])] = drawn["global"][at] ** 2
+            if "scales" in drawn:
+                families = np.unique(self.prior.families[1 + self.shrunk])
+                overall, local = np.split(drawn["scales"][at] ** 2, [len(families)])
+                surface.variances[families], surface.local[1 + self.shrunk] = overall, local
             if "effect" in drawn:
                 surface.effects[:] = drawn["effect"][at]
                 surface.variances[FAMILIES + 1 :] = drawn["effect_scale"][at] ** 2
@@ -90,14 +97,11 @@ class Surfaces:
     def _horseshoe(self, labels: Labels) -> Any:
         """The standard deviations of the shrunk terms."""
         families, family_of = np.unique(self.prior.families[1 + self.shrunk], return_inverse=True)
-        by_family = (*self.dims, self._dim("family", families.tolist()))
-        by_term = (*self.dims, self._dim("shrunk_term", [labels.terms[a] for a in self.shrunk]))
-        overall = self._add(pm.HalfCauchy, "global", self.prior.family[families], dims=by_family)
-        scale = overall[..., family_of] * self._add(pm.HalfCauchy, "local", 1.0, dims=by_term)
-        # The product of the horseshoe's and the slab's densities is a narrower normal times this factor.
-        excess = (scale / self.prior.slab) ** 2
-        pm.Potential(f"{self.name}_slab", -0.5 * pt.log1p(excess))
-        return scale / pt.sqrt(1 + excess)
+        horseshoe = Horseshoe(self.prior.family[families], family_of, self.prior.slab)
+        names = [*(f"all {_FAMILY_NAMES[k]}" for k in families), *(labels.terms[a] for a in self.shrunk)]
+        scales = self._add(horseshoe.variable, "scales", dims=(*self.dims, self._dim("scale_of", names)))
+        scale = horseshoe.products(scales)
+        return scale / pt.sqrt(1 + (scale / self.prior.slab) ** 2)
 
     def _add_effects(self, labels: Labels) -> None:
         by_factor = (*self.dims, self._dim("factor", labels.factors))

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesimpute.kernels.compiler import kernel
 from bayesimpute.kernels.design import interpolate
+from bayesimpute.kernels.draws import normal_cdf
 from bayesimpute.kernels.noise import INFLATION, SHARE, SHIFT
 
 _TERM_LIMIT = 1e3  # standard deviations; it keeps single precision finite
@@ -42,14 +43,17 @@ def spread_noise(keys: np.ndarray, stream: int, out: np.ndarray) -> None:
 
 
 @kernel
-def _components(error: float, precision: float, settings: np.ndarray) -> tuple[float, float]:
-    """The log densities of the noise's two components, each with its share, less log(precision) / 2."""
-    share, inflation = settings[SHARE], settings[INFLATION]
-    narrow = -0.5 * precision * error * error
-    if share == 0.0:
-        return narrow, -np.inf
-    odds = share / (1.0 - share) / math.sqrt(inflation)
-    return narrow, math.log(odds) - 0.5 * precision * (error - settings[SHIFT]) ** 2 / inflation
+def _truncated_density(value: float, centre: float, precision: float, limits: np.ndarray) -> float:
+    """The log density of a normal that is truncated to the limits, plus log(2 pi) / 2."""
+    root = math.sqrt(precision)
+    low, high = (limits[0] - centre) * root, (limits[1] - centre) * root
+    if low > 0.0:  # work in the left tail, where the CDF keeps its precision
+        low, high = -high, -low
+    if high < -30.0:  # the tail is exponential here
+        mass = math.log(math.expm1(high * (high - low)) / high) - 0.5 * (high * high + math.log(2 * math.pi))
+    else:
+        mass = math.log(max(normal_cdf(high) - normal_cdf(low), 1e-300))
+    return math.log(root) - 0.5 * precision * (value - centre) ** 2 - mass
 
 
 @kernel
@@ -81,6 +85,7 @@ def narrow_to_present(
     present: np.ndarray,
     settings: np.ndarray,
     warp: np.ndarray,
+    limits: np.ndarray,
     step: float,
     noise: np.ndarray,
     centre: np.ndarray,
@@ -90,13 +95,17 @@ def narrow_to_present(
 
     The look is the warped value plus noise of `step` standard deviations, and the component is drawn given
     the value. Both are auxiliary variables, so candidates from the result need no further weights.
+    Each component is truncated to the warped `limits` on its own, as in `draw_numbers`.
     """
+    share, shift, inflation = settings[SHARE], settings[SHIFT], settings[INFLATION]
     for i in range(len(present)):
         value = interpolate(present[i], warp[0], warp[1])
         at, p = float(centre[i]), float(precision[i])
-        narrow, wide = _components(value - at, p, settings)
-        if noise[1, i] * (1.0 + math.exp(min(narrow - wide, 700.0))) < 1.0:
-            at, p = at + settings[SHIFT], p / settings[INFLATION]
+        if share > 0.0:
+            narrow = _truncated_density(value, at, p, limits)
+            wide = _truncated_density(value, at + shift, p / inflation, limits)
+            if noise[1, i] * (share + (1.0 - share) * math.exp(min(narrow - wide, 700.0))) < share:
+                at, p = at + shift, p / inflation
         look = value + noise[0, i] * step / math.sqrt(p)
         centre[i] = (look + at * step * step) / (1.0 + step * step)
         precision[i] = p * (1.0 + 1.0 / (step * step))

@@ -259,7 +259,7 @@ def _number_candidates(
     piled = None if shares is None else (present[:, None] == masses).any(axis=1)
     if step:
         centre, precision, spare = centre.copy(), precision.copy(), noise[:, :, 0].copy()
-        narrow_to_present(present, settings, warp, _FINER**step, spare, centre, precision)
+        narrow_to_present(present, settings, warp, warped_limits, _FINER**step, spare, centre, precision)
         settings, shares = settings.copy(), None
         settings[SHARE] = 0
     elif shares is not None:

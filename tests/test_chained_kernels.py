@@ -13,7 +13,7 @@ from graph_checks import uncompiled, worst_z  # noqa: F401
 from scipy import stats
 
 import bayesimpute as bi
-from bayesimpute.chained import features, regressions
+from bayesimpute.chained import equations, features, regressions
 from bayesimpute.chained.equations import fresh_noise
 from bayesimpute.chained.plan import Plan
 from bayesimpute.chained.pymc_links import EquationGraph, rough_state, surfaces_of
@@ -23,6 +23,7 @@ from bayesimpute.kernels.surface import UNSHRUNK, prior_precision
 from bayesimpute.table import Table
 
 ROWS, GAPS = 14, 3
+UNBOUNDED = np.array([-np.inf, np.inf])
 OUTCOMES = {
     "normal": lambda z: z,
     "binary": lambda z: z > np.median(z),
@@ -38,35 +39,50 @@ CASES = [
     ("normal", 3, False),
     ("binary", 3, False),
 ]
+HURDLE = ("hurdle", 3, False)
 
 
-def coded(data, trees, columns=None):
-    table = Table.from_frame(data, columns)
-    return rough_state(Plan.of(table, bi.ChainedEquations(trees=trees).priors))
+def coded(data, trees):
+    return rough_state(Plan.of(Table.from_frame(data), bi.ChainedEquations(trees=trees).priors))
+
+
+def zeros_and_skew(rng):
+    """Enough rows to learn a point mass and a warp from. The gaps share one distribution."""
+    z, gaps = rng.normal(size=(300, 3)), np.arange(300) >= 200
+    z[gaps] = 0
+    y = np.exp(0.5 * z[:, 0] + 0.5 * rng.normal(size=300)) * (z[:, 0] + rng.normal(size=300) > -0.7)
+    return pd.DataFrame(z, columns=list("abc")).assign(y=np.where(gaps, np.nan, y))[list("yabc")]
+
+
+def parts(equation):
+    return [part for part in (equation.choice, equation.number) if part]
 
 
 @cache
 def small(kind, trees, factor):
     """A tiny equation with every part of its kind, under priors narrow enough for its data to matter."""
     rng = np.random.default_rng(0)
-    data = pd.DataFrame(rng.normal(size=(ROWS, 3)), columns=["y", "a", "b"])
-    data["y"] = pd.Series(OUTCOMES[kind](data.y.to_numpy())).mask(data.index < GAPS)
+    if kind == "hurdle":
+        data = zeros_and_skew(rng)
+    else:
+        data = pd.DataFrame(rng.normal(size=(ROWS, 3)), columns=["y", "a", "b"])
+        data["y"] = pd.Series(OUTCOMES[kind](data.y.to_numpy())).mask(data.index < GAPS)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(features, "MOST_DUMMIES", 3 if factor else features.MOST_DUMMIES)
         state = coded(data.assign(site=list("pqrs" * ROWS)[:ROWS]) if factor else data, trees)
     equation = state.plan.equation(0)
-    part = equation.choice or equation.number
-    families = part.prior.families.copy()
-    families[1:3] = UNSHRUNK, features.COLUMN
-    part.prior = part.prior._replace(
-        intercept=1.0,
-        family=np.ones(len(part.prior.family)),
-        families=families,
-        grouped=factor and kind == "normal",
-    )
-    if equation.number and trees:
-        part.noise = part.noise._replace(forest=bare_forest(2, 1.0))
-        part.noise.settings[noise.SHARE] = 0.1
+    for part in parts(equation):
+        families = part.prior.families.copy()
+        families[1:3] = UNSHRUNK, features.COLUMN
+        part.prior = part.prior._replace(
+            intercept=1.0,
+            family=np.ones(len(part.prior.family)),
+            families=families,
+            grouped=factor and kind == "normal",
+        )
+    if (number := equation.number) and trees:
+        number.noise = number.noise._replace(forest=bare_forest(2, 1.0))
+        number.noise.settings[noise.SHARE] = 0.1
     return state, equation, EquationGraph(state, equation)
 
 
@@ -83,8 +99,8 @@ def random_point(graph, rng):
 
 
 def kernel_density(state, equation, values):
-    """The kernel's predictive density of the observed rows, and its prior of the coefficients."""
-    rows = np.flatnonzero(~np.isnan(state.table.values[0])).astype(np.int32)
+    """The kernel's predictive density of the values that are not NaN, and its prior of the coefficients."""
+    rows = np.flatnonzero(~np.isnan(values)).astype(np.int32)
     sample, predicted = equation.sample(state, rows, values[rows]), equation.predict(state, rows)
     likelihood = 0.0
     if equation.choice:
@@ -94,11 +110,11 @@ def kernel_density(state, equation, values):
         _, share, shift, inflation = predicted.settings
         error, sd = sample.warped - predicted.centre, predicted.precision.astype(float) ** -0.5
         means, sds = np.array([[0], [shift]]), np.outer([1, inflation**0.5], sd)
-        usual, wide = np.exp(-0.5 * ((error - means) / sds) ** 2) / (sds * np.sqrt(2 * np.pi))
-        likelihood += np.log((1 - share) * usual + share * wide).sum()
+        usual, wide = -0.5 * ((error - means) / sds) ** 2 - np.log(sds * np.sqrt(2 * np.pi))
+        likelihood += (np.logaddexp(np.log1p(-share) + usual, np.log(share) + wide) if share else usual).sum()
     prior = sum(
         -0.5 * prior_precision(surface, part.prior, a) * value**2
-        for part in filter(None, (equation.choice, equation.number))
+        for part in parts(equation)
         for surface in surfaces_of(part)
         for a, value in enumerate(surface.coefficients)
     )
@@ -132,28 +148,37 @@ def test_a_the_densities_agree(case, monkeypatch):
     assert discrepancy(state, equation, built) > 10 * SINGLE_PRECISION
 
 
-def test_a_with_a_hurdle_a_warp_and_bounds():
-    """Here the gaps matter too: the graph must draw them as the kernel does."""
-    rng = np.random.default_rng(0)
-    z = rng.normal(size=300)
-    y = np.where(z + rng.normal(size=300) < -0.7, 0, np.exp(z + 0.5 * rng.normal(size=300)))
-    data = pd.DataFrame(
-        {"y": np.where(np.arange(300) < 100, np.nan, y), "z": np.where(np.arange(300) < 100, 0, z)}
-    )
-    state = coded(data, 5)
-    equation = state.plan.equation(0)
+def forget_the_warp(patch):
+    patch.setattr(equations, "apply_warp", lambda warp, values: values)
+
+
+def test_a_with_a_hurdle_and_a_warp(monkeypatch):
+    state, equation, built = small(*HURDLE)
     assert equation.choice
     assert equation.recipe.warp.shape[1] > 2
-    built = EquationGraph(state, equation)
     assert discrepancy(state, equation, built) < 20 * SINGLE_PRECISION
+    forget_the_warp(monkeypatch)
+    assert discrepancy(state, equation, built) > 200 * SINGLE_PRECISION
+
+
+def test_gaps_with_a_hurdle_a_warp_and_bounds_are_drawn_as_in_the_graph():
+    (state, equation, _), rng = small(*HURDLE), np.random.default_rng(0)
+    built = EquationGraph(state, equation)
     values = built.reader()(random_point(built.graph, rng))
+    values["number_intercept"] = np.array(equation.limits[0])  # so that the bound binds
     built.write(values, equation)
     built.add_gaps(state)
     fixed = pm.do(built.graph, {rv.name: values[rv.name] for rv in built.graph.free_RVs if rv.name in values})
-    ours = pm.draw(fixed["gaps_0"], 30, random_seed=0).ravel()
+    expected = pm.draw(fixed["gaps_0"], 30, random_seed=0).ravel()
+
+    def p_value(predicted):
+        drawn = np.concatenate([predicted.draw(fresh_noise(rng, 100))[0] for _ in range(30)])
+        return stats.ks_2samp(expected.round(9), drawn.round(9)).pvalue
+
     predicted = equation.predict(state, state.gaps[0])
-    theirs = np.concatenate([predicted.draw(fresh_noise(rng, 100))[0] for _ in range(30)])
-    assert stats.ks_2samp(ours.round(9), theirs.round(9)).pvalue > 1e-4
+    assert p_value(predicted) > 1e-4
+    for bug in ({"limits": UNBOUNDED}, {"shares": None}, {"warp": predicted.warp[:, [0, -1]].copy()}):
+        assert p_value(predicted._replace(**bug)) < 1e-4
 
 
 @cache
@@ -165,7 +190,11 @@ def prior_draws(case, count=400):
 
 
 def summaries(equation):
-    part = equation.choice or equation.number
+    values = np.concatenate([np.concatenate(parameters(part)) for part in parts(equation)])
+    return np.concatenate([values, np.abs(values)])
+
+
+def parameters(part):
     surface = surfaces_of(part)[-1]
     found = [
         surface.coefficients,
@@ -175,12 +204,10 @@ def summaries(equation):
         surface.forest.leaves,
     ]
     forests = [surface.forest]
-    if equation.number:
+    if hasattr(part, "noise"):
         found += [part.noise.settings, part.noise.forest.leaves]
         forests.append(part.noise.forest)
-    found += [getattr(part, "cuts", []), *([(forest.variables > 0).sum()] for forest in forests)]
-    values = np.concatenate(found)
-    return np.concatenate([values, np.abs(values)])
+    return [*found, getattr(part, "cuts", []), *([(forest.variables > 0).sum()] for forest in forests)]
 
 
 def drift(case, sweeps=8):
@@ -193,6 +220,7 @@ def drift(case, sweeps=8):
         before = summaries(equation)
         for sweep in range(sweeps):
             outcomes, _ = equation.predict(state, rows).draw(fresh_noise(rng, ROWS))
+            outcomes[:GAPS] = np.nan
             if sweep == sweeps - 1:  # the data are as likely under the new draw as under their source
                 before = [*before, kernel_density(state, equation, outcomes)[0]]
             equation.update(rng, state, equation.sample(state, rows[GAPS:], outcomes[GAPS:]))
@@ -226,3 +254,12 @@ def test_b_sweeps_keep_the_prior(case, monkeypatch):
     else:
         monkeypatch.setattr(logits, "weigh_ordinal", shrink_weights(logits.weigh_ordinal, -2))
     assert drift(case) > 4.5
+
+
+def test_b_with_a_hurdle_and_a_warp(monkeypatch):
+    """The graph neither truncates observed values nor mends typing errors, so both are switched off."""
+    monkeypatch.setattr(small(*HURDLE)[1], "limits", UNBOUNDED)
+    monkeypatch.setattr(equations, "STRAY", np.inf)
+    assert drift(HURDLE) < 4.5
+    forget_the_warp(monkeypatch)
+    assert drift(HURDLE, sweeps=3) > 4.5

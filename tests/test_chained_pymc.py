@@ -3,10 +3,12 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytest
 from awkward import TABLES, base, check_contract, impute
 from graph_checks import mean_and_error, uncompiled, worst_z  # noqa: F401
 from pymc.sampling.mcmc import assign_step_methods
+from pytensor.compile import Mode
 
 import bayesimpute as bi
 from bayesimpute.graphs.column_step import ColumnGibbs
@@ -17,13 +19,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:The chains did not settle")
 
 @pytest.mark.parametrize("name", TABLES)
 def test_awkward_tables_have_a_finite_density(name):
-    """Of the table's last column, the awkward one: the others are ordinary, and graphs are slow to build."""
-    data = TABLES[name]()
-    for column in data.columns[:-1]:
-        if data[column].notna().any():
-            data[column] = data[column].ffill().bfill()
-    for graph in bi.ChainedEquations(trees=5).build(data).values():
-        assert np.isfinite(graph.compile_logp()(graph.initial_point()))
+    with pytensor.config.change_flags(mode=Mode("py", None)):  # rewrites cost more than one evaluation
+        for column, graph in bi.ChainedEquations(trees=5).build(TABLES[name]()).items():
+            assert np.isfinite(graph.compile_logp()(graph.initial_point())), column
 
 
 def one_gap_column(n=40):

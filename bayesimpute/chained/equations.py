@@ -90,10 +90,10 @@ class Equation:
         if len(recipe.counts) > 1:
             self.choice = levelled(self.prior, trees, recipe.counts, discrete and field.kind != "nominal")
         if not discrete:
-            uneven, mixed = recipe.noise
-            self.number = Gaussian(self.prior, trees, uneven * min(trees // 5, recipe.counts[0] // 30), mixed)
+            rich = bool(recipe.rich_noise)
+            self.number = Gaussian(self.prior, trees, rich * min(trees // 5, recipe.counts[0] // 30), rich)
             limits, (low, high) = np.array(field.limits), recipe.warp[0, [0, -1]]
-            if mixed:  # variance trees multiply, and could give a corner that has no data any spread at all
+            if rich:  # variance trees multiply, and could give a corner that has no data any spread at all
                 limits = np.clip(limits, low - _REACH * (high - low), high + _REACH * (high - low))
             self.limits = apply_warp(recipe.warp, limits)
 
@@ -143,7 +143,7 @@ class Equation:
         )
 
     def _warped(self, values: np.ndarray) -> np.ndarray:
-        if self.recipe.noise.any():  # one typing error must not set the scale of every draw
+        if self.recipe.rich_noise:  # one typing error must not set the scale of every draw
             low, high = self.recipe.warp[0, [0, -1]]
             inside = np.clip(values, low, high)
             values = np.where(np.abs(values - inside) > STRAY * (high - low), inside, values)

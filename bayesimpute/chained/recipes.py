@@ -36,7 +36,7 @@ class Recipe(NamedTuple):
     masses: np.ndarray  # a number's point masses
     warp: np.ndarray  # [(value, warped value), knot]
     counts: np.ndarray  # rows by level, by value of `support`, or as (the rest, each mass, a twin's value)
-    noise: np.ndarray  # whether a number has (variance trees, a wide component)
+    rich_noise: np.ndarray  # 0-d: whether a number has variance trees and a wide component
     search: Search
 
 
@@ -80,7 +80,7 @@ def write_recipe(
         masses=masses,
         warp=IDENTITY,
         counts=counts,
-        noise=np.zeros(2, int),
+        rich_noise=np.array(False),
         search=NO_SEARCH,
     )
     design = sketch.features[sources].T.astype(float)
@@ -153,7 +153,7 @@ def _shaped(
     rich = (
         curved or screening.uneven(design, fitted, warped - fitted) or screening.not_normal(warped - fitted)
     )
-    return recipe._replace(warp=warp, noise=np.full(2, int(bool(rich))))
+    return recipe._replace(warp=warp, rich_noise=np.array(bool(rich)))
 
 
 def _useful_search(

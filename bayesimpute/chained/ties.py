@@ -120,7 +120,7 @@ class Ties:
         for j, *left_out in needed:
             recipe = without(self.links[j].equation.recipe, np.isin(plan.owners, left_out))
             # With columns left out, the noise has more to explain.
-            recipe = recipe._replace(noise=recipe.noise | (plan.priors.trees > 0))
+            recipe = recipe._replace(rich_noise=recipe.rich_noise | (plan.priors.trees > 0))
             equation, values = Equation(j, chain.table.fields[j], recipe, priors), plan.responses(j)
             seen = np.flatnonzero(~np.isnan(values))
             sample = equation.sample(chain, seen, values[seen])

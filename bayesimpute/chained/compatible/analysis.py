@@ -115,7 +115,8 @@ class Analysis:
         if self.scale is not None:
             warp, limits = self.scale
             bent = warp.shape[1] > 2 or recipe.warp.shape[1] > 2  # then its noise was judged on another scale
-            recipe = recipe._replace(warp=warp, noise=recipe.noise | (bent and len(self.observed) >= 50))
+            rich = recipe.rich_noise | (bent and len(self.observed) >= 50)
+            recipe = recipe._replace(warp=warp, rich_noise=rich)
         predictors = Predictors(self.plan, self.lead, recipe, self.terms.count, changing)
         if self.clocks:
             return FollowUp(self.clocks, predictors, priors)

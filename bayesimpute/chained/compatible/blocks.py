@@ -84,7 +84,7 @@ class BlockLink(Wrapper):
             ties.rows, ties.mask = ties.rows[left], ties.mask[left]
             for at, j in enumerate(block):
                 recipe = without(plan.recipe(j), np.isin(plan.owners, [*self.hidden, *block[at + 1 :]]))
-                recipe = recipe._replace(noise=recipe.noise | (plan.priors.trees > 0))
+                recipe = recipe._replace(rich_noise=recipe.rich_noise | (plan.priors.trees > 0))
                 priors = plan.priors._replace(trees=plan.priors.trees // 2)
                 self.equations[block[at:]] = Equation(j, table.fields[j], recipe, priors)
 

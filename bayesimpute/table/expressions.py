@@ -257,7 +257,11 @@ class Expression:
         try:
             value = self._value(self.node, values, learnt)
         except (ValueError, TypeError, AttributeError) as error:
-            raise ValueError(f"Cannot compute {self.label}: {str(error).rstrip('.')}.") from None
+            message = f"Cannot compute {self.label}: {str(error).rstrip('.')}."
+            if isinstance(error, OutsideBreaks):
+                error.args = (message,)
+                raise
+            raise ValueError(message) from None
         if not isinstance(value, np.ndarray | Coded):
             raise ValueError(f"{self.label} must give one value for each row.")
         return value

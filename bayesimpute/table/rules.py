@@ -111,13 +111,10 @@ class Reader:
         rule = self.rules.derive[j]
         try:
             return self.code(j, self.evaluate(rule, rows, cells))
-        except ValueError as error:
-            cause: BaseException | None = error
-            while cause is not None and not isinstance(cause, OutsideBreaks):
-                cause = cause.__context__
-            if cause is None or self.known(rule)[rows[cause.outside]].any():
+        except OutsideBreaks as error:
+            if self.known(rule)[rows[error.outside]].any():
                 raise
-            coded, inside = np.full(len(rows), np.nan), ~cause.outside
+            coded, inside = np.full(len(rows), np.nan), ~error.outside
         coded[inside] = self._computed(j, rows[inside], cells)
         return coded
 
@@ -143,7 +140,8 @@ class Reader:
             with np.errstate(all="ignore"):
                 return rule.expression.evaluate(values, {})
         except ValueError as error:
-            raise ValueError(f"{rule.where}: {error}") from None
+            error.args = (f"{rule.where}: {error}",)
+            raise
 
     def known(self, rule: Rule) -> np.ndarray:
         """In which rows a rule's value follows from observed cells alone."""

@@ -28,11 +28,9 @@ from bayesimpute.table import Column, Table
 if TYPE_CHECKING:
     import xarray as xr
 
-SCHEDULE = Schedule(warmup=20, sweeps=120, max_sweeps=500, snapshot_bytes=2e6)
-# Without trees each sweep redraws whole equations, so chains arrive sooner.
-LINEAR_SCHEDULE = Schedule(warmup=6, sweeps=120, max_sweeps=500, snapshot_bytes=2e6)
-# Without and with trees. In a smaller table a kernel call is so short that handing over the GIL costs more.
-_THREADED_CELLS = (1_000_000, 100_000)
+SCHEDULE = Schedule(warmup=20, sweeps=120, max_sweeps=500, snapshot_bytes=2e6, threaded_cells=100_000)
+# Without trees each sweep redraws whole equations, so chains arrive sooner, and kernel calls are shorter.
+LINEAR_SCHEDULE = replace(SCHEDULE, warmup=6, threaded_cells=1_000_000)
 _FILLERS: WeakKeyDictionary[Posterior, Filler] = WeakKeyDictionary()
 
 
@@ -83,11 +81,11 @@ class ChainedEquations(Model):
         return build(Plan.of(Table.from_frame(data, columns), self.priors))
 
     def sample(self, table: Table, run: Run) -> Posterior:
-        if run.n_jobs is None and table.values.size < _THREADED_CELLS[bool(self.trees)]:
-            run = replace(run, n_jobs=1)
+        schedule = SCHEDULE if self.trees else LINEAR_SCHEDULE
+        if run.analysis or run.sampler == "pymc":
+            schedule = replace(schedule, warmup=SCHEDULE.warmup)
         with _blas().limit(limits=1):
             plan = Plan.of(table, self.priors)
-            schedule = SCHEDULE if self.trees or run.analysis or run.sampler == "pymc" else LINEAR_SCHEDULE
             posterior = run_chains(links.chain_starter(plan, run), table, run, schedule)
         obey_rules(plan.structure.reader, posterior.summary)
         notes = (*links.plan_notes(plan), *posterior.notes)

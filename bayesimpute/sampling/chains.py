@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -42,12 +42,14 @@ class Chain(Protocol):
 
 @dataclass(frozen=True)
 class Schedule:
-    """A model's chain lengths."""
+    """A model's chain lengths, and when its chains gain from threads."""
 
     warmup: int  # sweeps discarded by each chain
     sweeps: int  # retained over all chains, before convergence is first checked
     max_sweeps: int  # a chain's length doubles while it stays within this
     snapshot_bytes: float = 0  # parameters are kept at every sweep that fits in this, and at every table
+    # A table with fewer cells gets one thread by default: handing over the GIL would outlast its kernels.
+    threaded_cells: int = 0
 
 
 class _Snapshot(NamedTuple):
@@ -116,6 +118,8 @@ def run_chains(
     `start` makes a chain from its random stream. It is called on the chain's own thread, and must be
     picklable (a class or a `functools.partial`) to run on a cluster.
     """
+    if run.n_jobs is None and table.values.size < schedule.threaded_cells:
+        run = replace(run, n_jobs=1)
     each = -(-run.m // run.chains)
     thin = max(-(-schedule.sweeps // (each * run.chains)), 2)
     cap = run.max_sweeps or max(schedule.max_sweeps, 16 * each)

@@ -12,6 +12,7 @@ from numpy.random import Generator
 from bayesimpute.chained.chain import Link, State
 from bayesimpute.chained.plan import Plan
 from bayesimpute.chained.ruled import Wrapper, settle
+from bayesimpute.kernels.hashing import uniforms_of
 from bayesimpute.kernels.logits import draw_levels
 from bayesimpute.table.expressions import numbers
 
@@ -220,14 +221,8 @@ def _bisect(
 
 
 def remixed(noise: np.ndarray, turn: int) -> np.ndarray:
-    """Further noise that follows from each cell's own, so that a new row's draw ignores the other rows.
-
-    The hash is SplitMix64's.
-    """
-    bits = np.ascontiguousarray(noise).view(np.uint64) + np.uint64((turn + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    fresh = ((bits >> np.uint64(12)) + 0.5) / 2.0**52
+    """Further noise that follows from each cell's own, so that a new row's draw ignores the other rows."""
+    fresh = uniforms_of(noise.ravel().view(np.uint64), turn).reshape(noise.shape)
     angle = 2 * np.pi * (fresh[0] * 2.0**26 % 1)
     fresh[0] = np.sqrt(-2 * np.log(fresh[0])) * np.cos(angle)
     return fresh

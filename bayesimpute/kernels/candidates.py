@@ -7,25 +7,17 @@ import numpy as np
 from bayesimpute.kernels.compiler import kernel
 from bayesimpute.kernels.design import interpolate
 from bayesimpute.kernels.draws import normal_cdf
+from bayesimpute.kernels.hashing import GOLDEN, uniform_of
 from bayesimpute.kernels.noise import INFLATION, SHARE, SHIFT
 
 _TERM_LIMIT = 1e3  # standard deviations; it keeps single precision finite
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-
-
-@kernel
-def _uniform(key: np.uint64) -> float:
-    """SplitMix64's output function, as a number in (0, 1)."""
-    key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    key = (key ^ (key >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return (float((key ^ (key >> np.uint64(31))) >> np.uint64(12)) + 0.5) * 2.0**-52
 
 
 @kernel
 def spread_noise(keys: np.ndarray, stream: int, out: np.ndarray) -> None:
     """Fill ``out[(normal, uniform, uniform), cell, copy]`` from each cell's own uniform key alone."""
     for i in range(len(keys)):
-        key = np.uint64(keys[i] * 2.0**53) * np.uint64(2047) + np.uint64(stream << 20) * _GOLDEN
+        key = np.uint64(keys[i] * 2.0**53) * np.uint64(2047) + np.uint64(stream << 20) * GOLDEN
         spare = 0.0
         for k in range(out.shape[2]):
             if k % 2:
@@ -33,13 +25,13 @@ def spread_noise(keys: np.ndarray, stream: int, out: np.ndarray) -> None:
             else:
                 a = b = square = 2.0
                 while square >= 1.0:  # Marsaglia's polar method
-                    a, b = 2.0 * _uniform(key + _GOLDEN) - 1.0, 2.0 * _uniform(key + _GOLDEN + _GOLDEN) - 1.0
-                    key, square = key + _GOLDEN + _GOLDEN, a * a + b * b
+                    a, b = 2.0 * uniform_of(key + GOLDEN) - 1.0, 2.0 * uniform_of(key + GOLDEN + GOLDEN) - 1.0
+                    key, square = key + GOLDEN + GOLDEN, a * a + b * b
                 radius = math.sqrt(-2.0 * math.log(square) / square)
                 out[0, i, k], spare = a * radius, b * radius
             for row in range(1, 3):
-                key += _GOLDEN
-                out[row, i, k] = _uniform(key)
+                key += GOLDEN
+                out[row, i, k] = uniform_of(key)
 
 
 @kernel

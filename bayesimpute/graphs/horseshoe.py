@@ -46,7 +46,7 @@ class Horseshoe(NamedTuple):
         scales = np.empty(size)
         for k, (width, terms) in enumerate(zip(self.widths, np.bincount(self.family_of), strict=True)):
             for at in np.ndindex(scales.shape[:-1]):
-                scales[*at, k] = self.slab * _draw_global(rng, width / self.slab, terms)
+                scales[*at, k] = self.slab * _draw_global(rng, width / self.slab, int(terms))
         ratio = scales[..., self.family_of] / self.slab
         u = rng.random(ratio.shape)
         both = (1 - u * u) * _sinc(ratio, 1 + u) * _sinc(ratio, 1 - u)
@@ -65,10 +65,10 @@ def _draw_global(rng: np.random.Generator, width: float, terms: int) -> float:
     Its density is a half-Cauchy's times ``1 / _sinc``, which falls, for each local scale integrated out.
     """
     edges = np.append(0, np.geomspace(1e-15, np.pi / 2, 200))  # a half-Cauchy's arctangent is uniform
-    heights = (np.pi / 2 * _sinc(width * np.tan(edges[:-1]))) ** -float(terms)
+    heights = (np.pi / 2 * _sinc(width * np.tan(edges[:-1]))) ** -terms
     areas = heights * np.diff(edges)
     while True:
         step = rng.choice(len(areas), p=areas / areas.sum())
         ratio = width * np.tan(rng.uniform(edges[step], edges[step + 1]))
-        if rng.random() * heights[step] < (np.pi / 2 * _sinc(ratio)) ** -float(terms):
+        if rng.random() * heights[step] < (np.pi / 2 * _sinc(ratio)) ** -terms:
             return ratio

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import bayesimpute as bi
 
-MODELS = ["chained", "linear", "naive_bayes", "mixture", "biig", "wbiig"]
+MODELS = ["chained", "linear", "naive_bayes", "mixture", "sequential", "biig", "wbiig"]
 pytestmark = pytest.mark.parametrize("model", MODELS)
 
 

@@ -1,26 +1,16 @@
-"""SequentialRegression: its graph, its PyMC route, and the kernel that fills new rows."""
+"""SequentialRegression: its graph and its PyMC route."""
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from awkward import TABLES, base, check_contract, holes, impute
-from graph_checks import uncompiled, worst_z  # noqa: F401
+from awkward import TABLES, check_contract, impute
+from graph_checks import uncompiled  # noqa: F401
+from sequential_tables import BOUNDS, mixed
 
 import bayesimpute as bi
-from bayesimpute.graphs.regressions import INTERCEPT, NOISE, SLOPE, Regressions
-from bayesimpute.kernels.sequential import Network, fill_row, log_density
-from bayesimpute.sampling.sequential_rows import networks
+from bayesimpute.graphs.regressions import INTERCEPT, NOISE, SLOPE
 from bayesimpute.table import Table
-
-
-def mixed():
-    frame, rng = base(30)
-    grade = pd.cut(frame.x + rng.normal(size=30), 3, labels=["low", "mid", "high"])
-    return holes(frame.assign(grade=grade, dose=np.exp(frame.y), flag=frame.y > frame.x), rng, 0.15)
-
-
-BOUNDS = {"dose": bi.Column(bounds=(0, 30))}
 
 
 def assert_finite_density(graph):
@@ -39,18 +29,20 @@ def test_awkward_tables_have_a_finite_density(name):
 
 @pytest.fixture(scope="module")
 def fitted():
-    return impute(TABLES["odd names"](), "sequential", max_sweeps=8)
+    return impute(TABLES["odd names"](), "sequential", sampler="pymc", max_sweeps=8)
 
 
 def test_the_contract(fitted):
     check_contract(TABLES["odd names"](), fitted)
     for name in ("categories only", "nothing to model"):
-        check_contract(TABLES[name](), impute(TABLES[name](), "sequential", max_sweeps=4, chains=1))
+        check_contract(
+            TABLES[name](), impute(TABLES[name](), "sequential", sampler="pymc", max_sweeps=4, chains=1)
+        )
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_seed_fixes_the_result_for_any_n_jobs(fitted):
-    again = impute(TABLES["odd names"](), "sequential", max_sweeps=8, n_jobs=2)
+    again = impute(TABLES["odd names"](), "sequential", sampler="pymc", max_sweeps=8, n_jobs=2)
     pd.testing.assert_frame_equal(again.long(), fitted.long(), check_exact=True)
 
 
@@ -91,54 +83,5 @@ def test_what_it_cannot_do_is_refused():
         bi.SequentialRegression(order="random")
     with pytest.raises(ValueError, match="slope_scale must be"):
         bi.SequentialRegression(slope_scale=0)
-    with pytest.raises(ValueError, match="no compiled sampler"):
-        impute(mixed(), "sequential", sampler="compiled")
     with pytest.raises(ValueError, match="does not support delta"):
         bi.SequentialRegression().build(mixed(), {"x": bi.Column(delta=1)})
-
-
-def random_network(regressions, rng):
-    labels = regressions.coordinates()
-    values = {name: rng.normal(size=len(labels[name])) for name in (SLOPE, INTERCEPT)}
-    values[NOISE] = rng.uniform(0.5, 1.5, len(labels[NOISE]))
-    drawn = {name: value[None, None] for name, value in values.items()}
-    return values, networks(regressions, drawn, np.zeros((1, 2), int))
-
-
-def row_density(nets, row):
-    net = Network(nets.starts, nets.limits, nets.effects[0], nets.intercepts[0], nets.noise[0])
-    return log_density(net, np.ascontiguousarray(row), np.ones(len(row), bool), np.empty(10))
-
-
-def test_the_kernel_has_the_density_of_the_graph():
-    model, table, rng = bi.SequentialRegression(), Table.from_frame(mixed(), BOUNDS), np.random.default_rng(0)
-    graph = pm.model.transform.conditioning.remove_value_transforms(model.build(mixed(), BOUNDS))
-    regressions = Regressions(table, model._order(table))
-    point, nets = random_network(regressions, rng)
-    filled = table.values.copy()
-    for j in table.incomplete:
-        filled[j, table.gap_rows[j]] = rng.choice(filled[j, ~np.isnan(filled[j])], len(table.gap_rows[j]))
-        point[f"gaps_{j}"] = filled[j, table.gap_rows[j]].astype(graph[f"gaps_{j}"].dtype)
-    cells = [rv for rv in graph.basic_RVs if rv.name.startswith(("gaps", "observed"))]
-    expected = graph.compile_logp(cells)(point)
-    rows = filled[regressions.order].T
-    assert sum(row_density(nets, row) for row in rows) == pytest.approx(expected, abs=1e-6)
-    planted = nets._replace(limits=nets.limits * np.inf)
-    assert sum(row_density(planted, row) for row in rows) != pytest.approx(expected, abs=1)
-
-
-@pytest.mark.parametrize("order", [[2, 0, 4, 1, 3, 5], [4, 0, 5, 3, 2, 1]])
-def test_new_rows_match_integration_on_a_grid(order):
-    table, rng = Table.from_frame(mixed(), BOUNDS), np.random.default_rng(1)
-    _, nets = random_network(Regressions(table, order), rng)
-    edges = table.fields[4].limits[0] + 0.1 * np.arange(100)
-    axes = [np.arange(-10, 10, 0.4), [0.7], range(3), [1], edges + 0.05, [0]]
-    grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 6)[:, order]
-    weights = np.exp([row_density(nets, row) for row in grid])
-    given = np.array([np.nan, 0.7, np.nan, 1, np.nan, 0])[order]
-    many = Network(*nets[:2], *(np.repeat(part, 3000, axis=0) for part in nets[2:]))
-    draws, gaps = np.empty((3000, 1, 6)), np.isnan(given)
-    fill_row(rng, many, given, 20, draws)
-    for power in (1, 2):
-        exact = np.average(grid[:, gaps] ** power, axis=0, weights=weights)
-        assert worst_z(draws[None, :, 0, gaps] ** power, exact) < 4.5

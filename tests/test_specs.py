@@ -1,5 +1,3 @@
-from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
 
 import awkward
@@ -41,22 +39,11 @@ def test_mistakes_are_named(tmp_path, text, message):
         specs.load(tmp_path / "a.toml")
 
 
-def briefly_in_pymc(monkeypatch):
-    """Compile nothing and take short steps: only the spec is under test, not the posterior."""
-    import pymc
-    import pytensor
-
-    short = {"max_treedepth": 1, "early_max_treedepth": 1}
-    monkeypatch.setattr(pymc, "sample", partial(pymc.sample, nuts=short))
-    return pytensor.config.change_flags(mode="FAST_COMPILE")
-
-
 @pytest.mark.parametrize("path", SPECS, ids=lambda path: path.stem)
-def test_every_spec_fits_and_saves(path, tmp_path, monkeypatch):
+def test_every_spec_fits_and_saves(path, tmp_path):
     penguins = bi.datasets.load("penguins")
     arguments = specs.load(path) | {"m": 2, "chains": 1, "max_sweeps": 2}
-    with briefly_in_pymc(monkeypatch) if arguments["model"].name == "sequential" else nullcontext():
-        result = awkward.impute(penguins, **arguments)
+    result = awkward.impute(penguins, **arguments)
     awkward.check_contract(penguins, result)
     result.save(tmp_path / "fit.nc")
     loaded = bi.load(tmp_path / "fit.nc")

@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from bayesimpute.table import Table
 
 SLOPE, INTERCEPT, NOISE = "column_slope", "column_intercept", "column_noise"
-TAIL_DF = 3  # of the Student-t priors: light enough to have a variance, heavy enough to let real effects go
 _REMOTE = 6.0  # standard deviations beyond the observed range
 
 
@@ -37,6 +37,18 @@ class Equation(NamedTuple):
     slopes: slice  # a [term, response] matrix, flattened
     intercepts: slice
     noise: int  # for a numeric field
+
+
+class Layout(NamedTuple):
+    """All the regressions as matrices over *slots*: one for a numeric field, else one for each level."""
+
+    starts: np.ndarray  # the first slot of each field in order, and the end of the last
+    limits: np.ndarray  # [field in order, (low, high)]
+    numeric: np.ndarray  # [field in order]
+    terms: np.ndarray  # [slot, term]
+    responses: np.ndarray  # [slot, response]
+    intercepts: np.ndarray  # [slot, intercept]
+    slopes: np.ndarray  # [(term, response), slope]
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,12 +136,30 @@ class Regressions:
             pairs.append(np.column_stack([np.full_like(predictors, equation.field), predictors]))
         return np.concatenate(pairs)
 
+    @cached_property
+    def layout(self) -> Layout:
+        """For a sequence in which nothing is `given`."""
+        terms, responses, intercepts = (
+            block_diag(np.empty((0, 0)), *(codings[j].matrix for j in self.order))
+            for codings in (self.terms, self.responses, self.intercepts)
+        )
+        slopes, first = [np.empty((2, 0), int)], 0
+        for equation in self.equations:
+            count = len(self.responses[equation.field].labels)
+            slopes.append(np.indices((equation.n_terms, count)).reshape(2, -1) + np.c_[[0, first]])
+            first += count
+        levels = np.array([self.table.fields[j].n_levels for j in self.order], int)
+        starts, limits = np.cumsum([0, *np.maximum(levels, 1)]), [self.limits(j) for j in self.order]
+        matrices = (terms, responses, intercepts, np.hstack(slopes))
+        return Layout(starts, np.reshape(limits, (-1, 2)), levels == 0, *matrices)
+
     def limits(self, j: int) -> tuple[float, float]:
         """Where field j is truncated. A bound far from any draw, such as 0 for a year, only costs time."""
         low, high = self.table.fields[j].limits
         below, above = np.nanmin(self.table.values[j]) - low, high - np.nanmax(self.table.values[j])
         return (low if below < _REMOTE else -np.inf), (high if above < _REMOTE else np.inf)
 
+    @cached_property
     def slope_scales(self) -> np.ndarray:
         """Relative prior scales. Predictors share the variance; indicators and log-odds each count double."""
         levelled = np.array([field.levelled for field in self.table.fields])

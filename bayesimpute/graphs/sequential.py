@@ -7,7 +7,8 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesimpute.graphs import gaps
-from bayesimpute.graphs.regressions import INTERCEPT, NOISE, SLOPE, TAIL_DF, Priors, Regressions, dimension
+from bayesimpute.graphs.regressions import INTERCEPT, NOISE, SLOPE, Priors, Regressions, dimension
+from bayesimpute.kernels.sequential_parameters import TAIL_DF
 
 
 def add_regressions(regressions: Regressions, priors: Priors, active: Any = None) -> dict[int, Any]:
@@ -41,7 +42,7 @@ def add_regressions(regressions: Regressions, priors: Priors, active: Any = None
 
 
 def _parameters(regressions: Regressions, priors: Priors) -> dict[str, Any]:
-    scales = priors.slope_scale * regressions.slope_scales() if regressions.equations else 1.0
+    scales = priors.slope_scale * regressions.slope_scales if regressions.equations else 1.0
     families = {
         SLOPE: (pm.StudentT, {"nu": TAIL_DF, "sigma": scales}),
         INTERCEPT: (pm.StudentT, {"nu": TAIL_DF, "sigma": priors.intercept_scale}),

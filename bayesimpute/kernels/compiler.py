@@ -8,7 +8,11 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
+# Numba compiles a copy of a kernel for each literal that it is passed, so kernels pass NumPy scalars.
+Index = int | np.intp
+Flag = bool | np.bool_
 Function = TypeVar("Function", bound=Callable[..., Any])
 _IMPORT = re.compile(r"^from bayesimpute\.kernels\.(\w+) import", re.MULTILINE)
 
@@ -21,17 +25,27 @@ def _digest(path: Path) -> str:
     return hashlib.sha256((source + "".join(imported)).encode()).hexdigest()[:10]
 
 
-def _compile(function: Function, **options: Any) -> Function:
+def _compile(function: Function, *, fastmath: bool = False, inner: bool = False) -> Function:
     # Numba watches only the file that defines a function, not those of the helpers compiled into it.
     # It names cache files after the qualified name, so the hash goes there.
     function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename))
+    # An option that is left unsaid would be inherited from the first caller.
+    options: dict[str, Any] = {"fastmath": fastmath, "forceinline": inner, "_nrt": not inner}
     jit = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     return cast(Function, jit(function))
 
 
 def kernel(function: Function) -> Function:
     """Compile on first use, cache on disk, and release the GIL."""
-    return _compile(function, fastmath=False)  # left unsaid, it would be inherited from the first caller
+    return _compile(function)
+
+
+def inner_kernel(function: Function) -> Function:
+    """A `kernel` for the inside of a loop over rows. It can neither make arrays nor return them.
+
+    It is inlined, and counts no references to its arrays, which can cost several times a row's arithmetic.
+    """
+    return _compile(function, inner=True)
 
 
 def vector_kernel(function: Function) -> Function:

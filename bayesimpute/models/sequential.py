@@ -1,8 +1,8 @@
-"""One joint model of the table, sampled by PyMC."""
+"""One joint model of the table: each column regressed on those before it."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral, Real
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -10,8 +10,10 @@ import numpy as np
 from bayesimpute.graphs.regressions import Priors, Regressions, dimension
 from bayesimpute.models.base import Model
 from bayesimpute.ordering import visit_order
+from bayesimpute.sampling.chains import Schedule, run_chains
 from bayesimpute.sampling.posterior import Posterior
-from bayesimpute.sampling.run import Run
+from bayesimpute.sampling.run import Run, is_positive, is_whole
+from bayesimpute.sampling.sequential_chain import SequentialChain
 from bayesimpute.sampling.sequential_rows import sample_rows
 from bayesimpute.table import Column, Table
 
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _DEFAULTS = Priors()
+_SNAPSHOT_BYTES = 16e6
+_THREADED_CELLS = 3000
 
 
 @dataclass
@@ -27,8 +31,7 @@ class SequentialRegression(Model):
     """A joint model in which each column is regressed on those before it (Ibrahim, Chen and Lipsitz, 1999).
 
     Numbers follow a normal regression, truncated to their bounds; nominal and binary columns a
-    multinomial logit; ordinal columns an adjacent-category logit. It is sampled by PyMC, so it takes
-    seconds to compile and suits tables of up to about 15 columns.
+    multinomial logit; ordinal columns an adjacent-category logit.
 
     Parameters
     ----------
@@ -44,8 +47,8 @@ class SequentialRegression(Model):
     noise_scale, noise_floor : float
         The scale and the lower end of each residual standard deviation's truncated normal prior, as
         shares of the column's standard deviation.
-    draws, tune : int
-        Retained and warm-up draws of each chain.
+    warmup, sweeps : int
+        The sweeps that each chain discards, and the least number kept over all chains.
     """
 
     name: ClassVar[str] = "sequential"
@@ -56,18 +59,23 @@ class SequentialRegression(Model):
     intercept_scale: float = _DEFAULTS.intercept_scale
     noise_scale: float = _DEFAULTS.noise_scale
     noise_floor: float = _DEFAULTS.noise_floor
-    draws: int = 300
-    tune: int = 300
+    warmup: int = 150
+    sweeps: int = 600
 
     def __post_init__(self) -> None:
         if self.order not in ("wbiig", "biig"):
             raise ValueError(f"order must be 'wbiig' or 'biig', not {self.order!r}.")
         for name in Priors._fields:
-            if not isinstance(value := getattr(self, name), Real) or not 0 < float(value) < np.inf:
+            if not is_positive(value := getattr(self, name)):
                 raise ValueError(f"{name} must be a positive number, not {value!r}.")
-        for name in ("draws", "tune"):
-            if not isinstance(value := getattr(self, name), Integral) or value < 1:
+        for name in ("warmup", "sweeps"):
+            if not is_whole(value := getattr(self, name), 1):
                 raise ValueError(f"{name} must be a positive whole number, not {value!r}.")
+
+    @property
+    def priors(self) -> Priors:
+        """The settings as the graph and the kernels read them."""
+        return Priors(*(float(getattr(self, name)) for name in Priors._fields))
 
     def build(self, data: Any, columns: Mapping[Any, Column] | None = None) -> "pm.Model":
         """The joint model of this table, with its gaps as latent variables."""
@@ -75,16 +83,17 @@ class SequentialRegression(Model):
         self.check(table, Run(m=1, seed=0))
         return self._graph(table, self._order(table))
 
-    def check(self, table: Table, run: Run) -> None:
-        super().check(table, run)
-        if run.sampler == "compiled":
-            raise ValueError("SequentialRegression has no compiled sampler. Use model='linear' for speed.")
-
     def sample(self, table: Table, run: Run) -> Posterior:
-        from bayesimpute.sampling.pymc_route import sample_graph
-
         order = self._order(table)
-        posterior = sample_graph(self._graph(table, order), table, run, draws=self.draws, tune=self.tune)
+        if run.sampler == "pymc":
+            from bayesimpute.sampling.pymc_route import sample_graph
+
+            posterior = sample_graph(self._graph(table, order), table, run)
+        else:
+            warmup = min(self.warmup, 2 * (run.max_sweeps or self.warmup))
+            start = partial(SequentialChain, Regressions(table, order), self.priors, warmup)
+            schedule = Schedule(warmup, self.sweeps, 4 * self.sweeps, _SNAPSHOT_BYTES, _THREADED_CELLS)
+            posterior = run_chains(start, table, run, schedule)
         return replace(posterior, fixed={"order": np.array(order, int)})
 
     def sample_new(self, fitted: Table, posterior: Posterior, rows: Table, run: Run) -> Posterior:
@@ -99,9 +108,9 @@ class SequentialRegression(Model):
         return {"posterior": xr.Dataset(variables, {dimension(name): labels[name] for name in drawn})}
 
     def working_bytes(self, table: Table, run: Run) -> float:
-        slots = sum(max(field.n_levels, 1) for field in table.fields)
-        draws = run.max_sweeps or max(self.draws, 10 * run.m // run.chains)
-        return 8.0 * 3 * run.chains * (draws + self.tune) * (table.n_cells + slots**2 / 2)
+        widths = np.array([max(field.n_levels, 1) for field in table.fields], float)
+        slots, metrics = widths.sum(), widths @ np.cumsum(widths) ** 2
+        return 8.0 * (run.chains * (4 * slots * table.n_rows + metrics) + 2 * run.m * slots**2)
 
     def _order(self, table: Table) -> list[int]:
         return visit_order(table, self.target, weighted=self.order == "wbiig")
@@ -112,6 +121,5 @@ class SequentialRegression(Model):
         from bayesimpute.graphs.sequential import add_regressions
 
         with pm.Model() as graph:
-            priors = Priors(*(getattr(self, name) for name in Priors._fields))
-            add_regressions(Regressions(table, order), priors)
+            add_regressions(Regressions(table, order), self.priors)
         return graph

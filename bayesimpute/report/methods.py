@@ -133,7 +133,7 @@ def _sampling(result: "Imputations") -> Iterator[str]:
     if independent_passes(posterior):
         return
     chains, sweeps = posterior.trace.shape[:2]
-    pymc = result.run.sampler == "pymc" or result.model.name == "sequential"
+    pymc = result.run.sampler == "pymc"
     yield (
         f"We ran {counted(chains, 'Markov chain')}{' in PyMC' * pymc} for {counted(sweeps, 'iteration')}"
         f"{' each' * (chains > 1)} after warm-up, and took the data sets at evenly spaced iterations."

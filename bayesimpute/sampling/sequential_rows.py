@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from bayesimpute.graphs.regressions import INTERCEPT, NOISE, SLOPE, Regressions
-from bayesimpute.kernels.sequential import Network, fill_row
+from bayesimpute.kernels.sequential_rows import Network, Work, fill_row
 from bayesimpute.sampling.posterior import Posterior, spaced, summarise
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
@@ -14,33 +14,30 @@ _WARMUP = 20
 _SUMMARY_DRAWS, _SUMMARY_SWEEPS = 20, 20
 
 
-def networks(regressions: Regressions, parameters: dict[str, np.ndarray], chosen: np.ndarray) -> Network:
-    """The parameters at some (chain, draw) pairs, with an effect for every level."""
-    fields = [regressions.table.fields[j] for j in regressions.order]
-    drawn = {name: values[chosen[:, 0], chosen[:, 1]] for name, values in parameters.items()}
-    starts = np.cumsum([0, *(max(field.n_levels, 1) for field in fields)])
-    effects = np.zeros((len(chosen), starts[-1], starts[-1]))
-    intercepts, noise = np.zeros((len(chosen), starts[-1])), np.zeros((len(chosen), len(fields)))
-    coding = np.zeros((starts[-1], starts[-1]))  # [slot, term]
-    for i, equation in enumerate(regressions.equations):
-        j, slots, n_terms = equation.field, slice(starts[i], starts[i + 1]), equation.n_terms
-        intercepts[:, slots] = drawn[INTERCEPT][:, equation.intercepts] @ regressions.intercepts[j].matrix.T
-        if n_terms:
-            slopes = drawn[SLOPE][:, equation.slopes].reshape(len(chosen), n_terms, -1)
-            effects[:, slots] = regressions.responses[j].matrix @ slopes.mT @ coding[:, :n_terms].T
-        if not fields[i].levelled:
-            noise[:, i] = drawn[NOISE][:, equation.noise]
-        coding[slots, n_terms : n_terms + len(regressions.terms[j].labels)] = regressions.terms[j].matrix
-    limits = np.array([regressions.limits(j) for j in regressions.order]).reshape(-1, 2)
-    return Network(starts, limits, effects, intercepts, noise)
+def network(regressions: Regressions, parameters: dict[str, np.ndarray]) -> Network:
+    """The graph's variables as an effect for every level. Leading axes, of draws, are kept."""
+    layout, draws = regressions.layout, parameters[INTERCEPT].shape[:-1]
+    slopes = np.zeros((*draws, layout.terms.shape[1], layout.responses.shape[1]))
+    slopes[..., layout.slopes[0], layout.slopes[1]] = parameters.get(SLOPE, 0)
+    noise = np.zeros((*draws, len(layout.numeric)))
+    noise[..., layout.numeric] = parameters.get(NOISE, 0)
+    effects, intercepts = (
+        layout.terms @ slopes @ layout.responses.T,
+        parameters[INTERCEPT] @ layout.intercepts.T,
+    )
+    return Network(layout.starts, layout.limits, effects, intercepts, noise)
 
 
 def sample_rows(regressions: Regressions, posterior: Posterior, rows: Table, run: Run) -> Posterior:
     """Table k from parameter draw k. The summaries come from a stream that is the same for every row."""
+    if not rows.n_cells:
+        return Posterior.from_draws(rows, np.empty((1, len(posterior.chosen), 0)), len(posterior.chosen))
     chains, draws, _ = posterior.cells.shape
     spread = spaced(chains, draws, min(_SUMMARY_DRAWS, chains * draws))
-    for_tables = networks(regressions, posterior.parameters, posterior.chosen)
-    for_summary = networks(regressions, posterior.parameters, spread)
+    for_tables, for_summary = (
+        network(regressions, {name: values[*chosen.T] for name, values in posterior.parameters.items()})
+        for chosen in (posterior.chosen, spread)
+    )
     given = np.ascontiguousarray(rows.values[regressions.order].T)
     numbering = np.full(rows.values.shape, -1)
     numbering[np.isnan(rows.values)] = np.arange(rows.n_cells)
@@ -49,10 +46,10 @@ def sample_rows(regressions: Regressions, posterior: Posterior, rows: Table, run
     sweeps = np.empty((len(spread), _SUMMARY_SWEEPS, len(rows.fields)))
     cells = np.empty((len(tables), rows.n_cells))
     samples = np.empty((len(spread) * _SUMMARY_SWEEPS, rows.n_cells), np.float32)
-    rng = run.generator(3)
+    rng, work = run.generator(3), Work.of(regressions.layout.starts)
     for row in np.flatnonzero((numbering >= 0).any(axis=1)):
-        fill_row(run.generator(3) if run.common_noise else rng, for_tables, given[row], _WARMUP, tables)
-        fill_row(np.random.default_rng(0), for_summary, given[row], _WARMUP, sweeps)
+        fill_row(run.generator(3) if run.common_noise else rng, for_tables, given[row], _WARMUP, work, tables)
+        fill_row(np.random.default_rng(0), for_summary, given[row], _WARMUP, work, sweeps)
         missing = numbering[row] >= 0
         cells[:, numbering[row, missing]] = tables[:, 0, missing]
         samples[:, numbering[row, missing]] = sweeps.reshape(len(samples), -1)[:, missing]

@@ -1,0 +1,287 @@
+"""Draw rows' gaps from a sequence of regressions whose parameters are known.
+
+A row is a vector of coded values, in the order of the regressions. Field i owns the slots from
+``starts[i]`` to ``starts[i + 1]``: one if it is numeric, else one per level.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesimpute.kernels.compiler import Index, inner_kernel, kernel
+from bayesimpute.kernels.densities import LOG_ROOT_TWO_PI, log_mass, log_total
+from bayesimpute.kernels.draws import categorical, truncated_normal
+from bayesimpute.kernels.linalg import cholesky, solve_lower, solve_upper
+
+
+class Network(NamedTuple):
+    """One draw of the parameters."""
+
+    starts: np.ndarray
+    limits: np.ndarray  # [field, (low, high)]
+    effects: np.ndarray  # [predicting slot, predicted slot]
+    intercepts: np.ndarray  # [slot]
+    noise: np.ndarray  # [field]; 0 if it has levels
+
+
+class Point(NamedTuple):
+    """A completed row, with what follows from it."""
+
+    values: np.ndarray  # [field]
+    linear: np.ndarray  # [slot]: the means and log-odds
+    terms: np.ndarray  # [field]: its log-density given those before it, less the normal's constant
+
+
+class Work(NamedTuple):
+    """Room for one row at a time."""
+
+    current: Point
+    trial: Point
+    numeric: np.ndarray  # the fields of its numeric gaps
+    slopes: np.ndarray  # [numeric gap, field]: its effect on that field's standardised residual
+    factor: np.ndarray  # the Cholesky factor of those gaps' precision under the numeric regressions alone
+    z: np.ndarray
+    shares: np.ndarray
+    logs: np.ndarray
+
+    @classmethod
+    def of(cls, starts: np.ndarray) -> "Work":
+        n, slots = len(starts) - 1, starts[-1]
+        current, trial = (Point(np.zeros(n), np.zeros(slots), np.zeros(n)) for _ in range(2))
+        shapes = [(n, n), (n, n), (n,), (slots,), (slots,)]
+        return cls(current, trial, np.zeros(n, np.intp), *(np.zeros(shape) for shape in shapes))
+
+
+@inner_kernel
+def _shift(net: Network, point: Point, i: int, value: float, sign: float) -> None:
+    """Add what field i at this value does to the later fields, or take it away."""
+    slot, size = (net.starts[i], sign * value) if net.noise[i] > 0.0 else (net.starts[i] + int(value), sign)
+    for later in range(np.uintp(net.starts[i + 1]), np.uintp(len(point.linear))):
+        point.linear[later] += size * net.effects[slot, later]
+
+
+@inner_kernel
+def _move(net: Network, point: Point, i: int, value: float) -> None:
+    if net.noise[i] > 0.0:
+        _shift(net, point, i, value - point.values[i], 1.0)
+    elif value != point.values[i]:
+        _shift(net, point, i, point.values[i], -1.0)
+        _shift(net, point, i, value, 1.0)
+    point.values[i] = value
+
+
+@inner_kernel
+def _score(net: Network, point: Point, first: Index, shares: np.ndarray) -> float:
+    """Bring the terms from field `first` on up to date, and return the sum of all of them."""
+    total = 0.0
+    for i in range(first):
+        total += point.terms[i]
+    for i in range(first, len(point.values)):
+        value, slot, sd = point.values[i], net.starts[i], net.noise[i]
+        if sd > 0.0:
+            mean, low, high = point.linear[slot], net.limits[i, 0], net.limits[i, 1]
+            term = -0.5 * ((value - mean) / sd) ** 2 if low <= value <= high else -np.inf
+            if low > -np.inf or high < np.inf:
+                term -= log_mass((low - mean) / sd, (high - mean) / sd)
+        else:
+            term = point.linear[slot + int(value)] - log_total(point.linear, slot, net.starts[i + 1], shares)
+        point.terms[i] = term
+        total += term
+    return total
+
+
+@inner_kernel
+def _load(net: Network, row: np.ndarray, point: Point) -> None:
+    for slot in range(len(point.linear)):
+        point.linear[slot] = net.intercepts[slot]
+    for i in range(len(row)):
+        point.values[i], point.terms[i] = row[i], 0.0
+        _shift(net, point, i, row[i], 1.0)
+
+
+@inner_kernel
+def _copy(source: Point, target: Point) -> None:
+    for i in range(len(source.values)):
+        target.values[i], target.terms[i] = source.values[i], source.terms[i]
+    for slot in range(len(source.linear)):
+        target.linear[slot] = source.linear[slot]
+
+
+@kernel
+def log_density(net: Network, row: np.ndarray, work: Work) -> float:
+    """Of a completed row."""
+    _load(net, row, work.current)
+    total = _score(net, work.current, np.intp(0), work.shares)
+    for sd in net.noise:
+        total -= math.log(sd) + LOG_ROOT_TWO_PI if sd > 0.0 else 0.0
+    return total
+
+
+@inner_kernel
+def _draw_forward(
+    rng: Generator, net: Network, point: Point, missing: np.ndarray, shares: np.ndarray
+) -> None:
+    """Draw each gap from its own regression, ignoring the values after it."""
+    for i in range(len(missing)):
+        if not missing[i]:
+            continue
+        slot, sd = net.starts[i], net.noise[i]
+        if sd > 0.0:
+            mean, low, high = point.linear[slot], net.limits[i, 0], net.limits[i, 1]
+            value = min(
+                max(mean + sd * truncated_normal(rng, (low - mean) / sd, (high - mean) / sd), low), high
+            )
+        else:
+            log_total(point.linear, slot, net.starts[i + 1], shares)
+            value = float(categorical(rng.random(), shares[: net.starts[i + 1] - slot]))
+        _move(net, point, i, value)
+
+
+@inner_kernel
+def _factorise(net: Network, missing: np.ndarray, work: Work) -> int:
+    """Find the numeric gaps and their precision. Returns how many there are."""
+    count, fields = 0, len(missing)
+    for gap in range(fields):
+        if not (missing[gap] and net.noise[gap] > 0.0):
+            continue
+        work.numeric[count] = gap
+        for i in range(fields):
+            effect = 1.0 if i == gap else -net.effects[net.starts[gap], net.starts[i]]
+            work.slopes[count, i] = effect / net.noise[i] if net.noise[i] > 0.0 else 0.0
+        for other in range(count + 1):
+            product = 0.0
+            for i in range(gap, fields):
+                product += work.slopes[count, i] * work.slopes[other, i]
+            work.factor[count, other] = product
+        count += 1
+    cholesky(work.factor, count)
+    return count
+
+
+@inner_kernel
+def _whiten(net: Network, point: Point, count: int, work: Work) -> None:
+    """Set ``work.z`` to the numeric gaps' standardised distance from their mean, by ``work.factor``."""
+    for a in range(count):
+        work.z[a] = 0.0
+    for i in range(work.numeric[0], len(point.values)):
+        if net.noise[i] > 0.0:
+            residual = (point.values[i] - point.linear[net.starts[i]]) / net.noise[i]
+            for a in range(count):
+                work.z[a] += residual * work.slopes[a, i]
+    solve_lower(work.factor, work.z, count)
+
+
+@inner_kernel
+def _jump(rng: Generator, net: Network, i: int, count: int, work: Work, density: float) -> float:
+    """Propose all numeric gaps at once, with a new level if field i has levels.
+
+    This moves near copies and separated clusters. Returns the row's log-density.
+    """
+    trial, z, ratio = work.trial, work.z, -density
+    _copy(work.current, trial)
+    _whiten(net, trial, count, work)
+    for a in range(count):
+        ratio -= 0.5 * z[a] ** 2
+    if net.noise[i] == 0.0:
+        _move(net, trial, i, float(int(rng.random() * (net.starts[i + 1] - net.starts[i]))))
+        _whiten(net, trial, count, work)
+    for a in range(count):
+        fresh = rng.standard_normal()
+        z[a] = fresh - z[a]
+        ratio += 0.5 * fresh**2
+    solve_upper(work.factor, z, count)
+    for a in range(count):
+        _move(net, trial, work.numeric[a], trial.values[work.numeric[a]] + z[a])
+    proposed = _score(net, trial, min(i, work.numeric[0]), work.shares)
+    if not ratio + proposed > -rng.standard_exponential():
+        return density
+    _copy(trial, work.current)
+    return proposed
+
+
+@inner_kernel
+def _draw_level(rng: Generator, net: Network, i: int, work: Work) -> float:
+    """A Gibbs step. Returns the row's log-density."""
+    levels, point = net.starts[i + 1] - net.starts[i], work.current
+    for k in range(levels):
+        _move(net, point, i, float(k))
+        work.logs[k] = _score(net, point, i, work.shares)
+    log_total(work.logs, np.intp(0), levels, work.shares)
+    _move(net, point, i, float(categorical(rng.random(), work.shares[:levels])))
+    return _score(net, point, i, work.shares)
+
+
+@inner_kernel
+def _sweep(rng: Generator, net: Network, missing: np.ndarray, count: int, work: Work) -> None:
+    """Three Metropolis-Hastings moves, each strong where the others are weak, and Gibbs steps for levels."""
+    current, trial, first = work.current, work.trial, np.intp(0)
+    while not missing[first]:
+        first += 1
+    density = _score(net, current, first, work.shares)
+    # All gaps afresh: exact if nothing observed comes after them.
+    _copy(current, trial)
+    _draw_forward(rng, net, trial, missing, work.shares)
+    proposed, ratio = _score(net, trial, first, work.shares), 0.0
+    for i in range(first, len(missing)):
+        ratio += 0.0 if missing[i] else trial.terms[i] - current.terms[i]
+    if ratio > -rng.standard_exponential():
+        _copy(trial, current)
+        density = proposed
+    a = 0
+    for i in range(first, len(missing)):
+        if not missing[i]:
+            continue
+        if net.noise[i] > 0.0:  # a random walk, for gaps hemmed in by bounds or by levels
+            _copy(current, trial)
+            _move(
+                net,
+                trial,
+                i,
+                trial.values[i] + 3.0 * rng.random() * rng.standard_normal() / work.factor[a, a],
+            )
+            proposed = _score(net, trial, i, work.shares)
+            if proposed - density > -rng.standard_exponential():
+                _copy(trial, current)
+                density = proposed
+            a += 1
+        else:
+            density = _draw_level(rng, net, i, work)
+        if count and (net.noise[i] == 0.0 or a == 1):
+            density = _jump(rng, net, i, count, work, density)
+
+
+@kernel
+def update_rows(
+    rng: Generator, net: Network, rows: np.ndarray, missing: np.ndarray, work: Work, sweeps: int, fresh: bool
+) -> None:
+    """Update ``rows[row, field]`` where `missing`. If `fresh`, their current values are only placeholders."""
+    for r in range(len(rows)):
+        if not missing[r].any():
+            continue
+        _load(net, rows[r], work.current)
+        count = _factorise(net, missing[r], work)
+        if fresh:
+            _draw_forward(rng, net, work.current, missing[r], work.shares)
+        for _ in range(sweeps):
+            _sweep(rng, net, missing[r], count, work)
+        for i in range(rows.shape[1]):
+            rows[r, i] = work.current.values[i]
+
+
+@kernel
+def fill_row(
+    rng: Generator, nets: Network, given: np.ndarray, warmup: int, work: Work, out: np.ndarray
+) -> None:
+    """Write ``out[draw, sweep, field]``: the row filled under each draw in `nets`, after `warmup` sweeps."""
+    row, missing = np.zeros((1, len(given))), np.zeros((1, len(given)), np.bool_)
+    for i in range(len(given)):
+        missing[0, i] = math.isnan(given[i])
+        row[0, i] = 0.0 if missing[0, i] else given[i]
+    for d in range(len(out)):
+        net = Network(nets.starts, nets.limits, nets.effects[d], nets.intercepts[d], nets.noise[d])
+        for sweep in range(out.shape[1]):
+            update_rows(rng, net, row, missing, work, 1 if sweep else warmup + 1, not sweep)
+            for i in range(len(given)):
+                out[d, sweep, i] = row[0, i]

@@ -154,8 +154,8 @@ def component_rows(chain):
     rows, components = chain.rows, density.Components.of(chain.state, chain.rows.edges)
     work, total = density.Work.of(components), 0.0
     for i, k in enumerate(rows.labels):
-        gaps = density.prepare(rows, i, components, work)
-        total += density.weigh(rows, i, gaps, components, work, False) + np.log(work.weight[k])
+        _, gaps, _ = row = density.prepare(rows, i, components, work)
+        total += density.weigh(rows, row, components, work, False) + np.log(work.weight[k])
         factor = work.factor[:gaps, :gaps, k]
         lower = np.tril(factor, -1) + np.diag(1 / factor.diagonal())
         white = lower.T @ residuals(chain)[i, work.order[:gaps]] + work.residual[:gaps, k]

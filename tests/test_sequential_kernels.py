@@ -39,9 +39,8 @@ def graph_of(order):
 
 
 def graph_point(chain):
-    cells = {f"gaps_{j}": chain.cells[TABLE.span(j)] for j in TABLE.incomplete}
     graph = graph_of(tuple(chain.regressions.order))
-    return chain.parameters() | {name: values.astype(graph[name].dtype) for name, values in cells.items()}
+    return {name: values.astype(graph[name].dtype) for name, values in chain.graph_point().items()}
 
 
 def rows_density(chain, net):

@@ -9,6 +9,17 @@ from bayesimpute.kernels.compiler import kernel
 
 _ROOT_HALF = math.sqrt(0.5)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
+# The numerator and denominator of the quantile's central part (Wichura, 1988), highest power first.
+_CENTRAL = (
+    (2509.0809287301227, 5226.495278852854),
+    (33430.57558358813, 28729.085735721943),
+    (67265.7709270087, 39307.89580009271),
+    (45921.95393154987, 21213.794301586597),
+    (13731.69376550946, 5394.196021424751),
+    (1971.5909503065513, 687.1870074920579),
+    (133.14166789178438, 42.31333070160091),
+    (3.3871328727963665, 1.0),
+)
 
 
 @kernel
@@ -23,7 +34,12 @@ def normal_pdf(z: float) -> float:
 
 @kernel
 def normal_quantile(p: float) -> float:
-    """The inverse of `normal_cdf`: Hastings' approximation, then Halley's method."""
+    """The inverse of `normal_cdf`. In the tails it is Hastings' approximation, then Halley's method."""
+    if abs(p - 0.5) <= 0.425:
+        r, above, below = 0.180625 - (p - 0.5) ** 2, 0.0, 0.0
+        for numerator, denominator in _CENTRAL:
+            above, below = above * r + numerator, below * r + denominator
+        return (p - 0.5) * above / below
     tail = max(min(p, 1.0 - p), 1e-300)
     t = math.sqrt(-2.0 * math.log(tail))
     z = (2.515517 + t * (0.802853 + t * 0.010328)) / (

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesimpute.kernels.class_parameters import State
-from bayesimpute.kernels.compiler import kernel
+from bayesimpute.kernels.compiler import Flag, Index, inner_kernel
 from bayesimpute.kernels.row_state import SEEN, Rows, normalise
 
-Flag = bool | np.bool_  # kernels pass NumPy scalars, as Numba compiles a copy for each literal
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -35,49 +34,57 @@ class Components(NamedTuple):
         return cls(*(np.array(array, dtype=float, order="C") for array in (*arrays, effect, typical)))
 
 
+class Row(NamedTuple):
+    """The row in hand."""
+
+    i: int
+    gaps: int  # among its numbers
+    unknown: int  # among its levels
+
+
 class Work(NamedTuple):
     """What is known of the row in hand."""
 
+    seen: np.ndarray  # [number]: 1 if observed; the next three hold for any row that has the same pattern
     order: np.ndarray  # its missing numbers, then its observed ones
     factor: np.ndarray  # [gap, gap, component]: L, with the reciprocal on its diagonal
-    constant: np.ndarray  # [component]: all of the log density that does not depend on values or gaps' levels
+    peak: np.ndarray  # [component]: log weight + the log density of the observed numbers at their mean
+    unknown: np.ndarray  # its factors that have a gap
+    kept: np.ndarray  # their levels, while others are tried
+    constant: np.ndarray  # [component]: the peak + the log probability of the known levels
+    known: np.ndarray  # [number]: the summed effects of the known levels
+    offset: np.ndarray  # [number]: those of all the levels
     residual: np.ndarray  # [place in order, component]: y at the gaps, r elsewhere
-    offset: np.ndarray  # [number]: the summed effects of the levels
     distance: np.ndarray  # [component]: half the squared Mahalanobis distance of the observed numbers
+    averaged: np.ndarray  # [component]: the same, with typical effects for the unknown levels
     weight: np.ndarray  # [component]: posterior probabilities
     vector: np.ndarray  # [number]
 
     @classmethod
     def of(cls, components: Components) -> "Work":
-        d, k = components.mean.shape
-        shapes = [(d, d, k), k, (d, k), d, k, k, d]
-        return cls(np.zeros(d, np.intp), *(np.zeros(shape) for shape in shapes))
+        factors, d, k = components.typical.shape
+        pattern = (np.full(d, -1), np.zeros(d, np.intp), np.zeros((d, d, k)), components.constant.copy())
+        levels = (np.zeros(factors, np.intp), np.zeros(factors, np.intp))
+        shapes = [(k,), (d,), (d,), (d, k), (k,), (k,), (k,), (d,)]
+        return cls._make([*pattern, *levels, *(np.zeros(shape) for shape in shapes)])
 
 
-@kernel
-def prepare(rows: Rows, i: int, components: Components, work: Work) -> int:
-    """Factorise row i's gaps in every component. Returns how many there are."""
-    order, factor, constant, product = work.order, work.factor, work.constant, work.weight
-    precision, log_probability = components.precision, components.log_probability
-    d, count, gaps = len(order), len(constant), 0
+@inner_kernel
+def _factorise(gaps: int, components: Components, work: Work) -> None:
+    """Work out what follows from ``work.seen``, in every component."""
+    order, factor, peak, product = work.order, work.factor, work.peak, work.weight
+    d, count, placed = len(order), len(peak), 0
     for a in range(d):
-        if rows.status[i, a] != SEEN:
-            order[gaps] = a
-            gaps += 1
-        else:
-            order[d - 1 - (a - gaps)] = a
+        order[d - 1 - (a - placed) if work.seen[a] else placed] = a
+        placed += 1 - work.seen[a]
     for k in range(count):
-        constant[k] = components.constant[k] - (d - gaps) * _HALF_LOG_TWO_PI
+        peak[k] = components.constant[k] - (d - gaps) * _HALF_LOG_TWO_PI
         product[k] = 1.0
-    for j in range(rows.levels.shape[1]):
-        level = rows.levels[i, j]
-        for k in range(0 if rows.unknown[i, j] else count):
-            constant[k] += log_probability[level, k]
     for a in range(gaps):
         for b in range(a + 1):
             first, second = order[a], order[b]
             for k in range(count):
-                factor[a, b, k] = precision[first, second, k]
+                factor[a, b, k] = components.precision[first, second, k]
             for t in range(b):
                 for k in range(count):
                     factor[a, b, k] -= factor[a, t, k] * factor[b, t, k]
@@ -88,84 +95,96 @@ def prepare(rows: Rows, i: int, components: Components, work: Work) -> int:
             product[k] *= factor[a, a, k]
         if a % 8 == 7 or a == gaps - 1:  # logarithms are slow, but a longer product could overflow
             for k in range(count):
-                constant[k] += math.log(product[k])
+                peak[k] += math.log(product[k])
                 product[k] = 1.0
-    return gaps
 
 
-@kernel
+@inner_kernel
+def prepare(rows: Rows, i: int, components: Components, work: Work) -> Row:
+    """Take row i in hand. It is quickest after a row with gaps in the same numbers."""
+    gaps, unknown, changed = 0, 0, False
+    for a in range(len(work.seen)):
+        seen = int(rows.status[i, a] == SEEN)
+        changed |= seen != work.seen[a]
+        gaps, work.seen[a], work.known[a] = gaps + 1 - seen, seen, 0.0
+    if changed:
+        _factorise(gaps, components, work)
+    for k in range(len(work.peak)):
+        work.constant[k] = work.peak[k]
+    for j in range(rows.levels.shape[1]):
+        if rows.unknown[i, j]:
+            work.unknown[unknown] = j
+            unknown += 1
+            continue
+        level = np.uintp(rows.levels[i, j])
+        for k in range(len(work.peak)):
+            work.constant[k] += components.log_probability[level, k]
+        for a in range(len(work.known)):
+            work.known[a] += components.effect[level, a]
+    return Row(i, gaps, unknown)
+
+
+@inner_kernel
 def measure(
-    rows: Rows,
-    i: int,
-    gaps: int,
-    components: Components,
-    work: Work,
-    first: int | np.intp,
-    last: int,
-    averaged: Flag,
+    rows: Rows, row: Row, components: Components, work: Work, first: Index, count: Index, averaged: Flag
 ) -> None:
-    """Row i's residuals and distance in components `first` up to `last`.
+    """The row's residuals and distance in `count` components from `first` on.
 
     If `averaged`, each unknown level has its factor's typical effect in place of its current one.
     """
-    order, factor, residual, offset, distance = (
-        work.order,
-        work.factor,
-        work.residual,
-        work.offset,
-        work.distance,
-    )
-    mean, precision, typical = components.mean, components.precision, components.typical
-    d, span = len(order), range(np.uintp(first), np.uintp(last))
+    order, residual, offset, distance = work.order, work.residual, work.offset, work.distance
+    precision, (i, gaps, unknown) = components.precision, row
+    d, span = len(order), range(np.uintp(first), np.uintp(first) + np.uintp(count))
     for k in span:
         distance[k] = 0.0
     for place in range(d - 1, -1, -1):
-        a = order[place]
-        offset[a] = 0.0
-        for j in range(rows.levels.shape[1]):
-            if not (averaged and rows.unknown[i, j]):
-                offset[a] += components.effect[rows.levels[i, j], a]
+        a = np.uintp(order[place])
+        shift = work.known[a]
+        for u in range(0 if averaged else unknown):
+            shift += components.effect[rows.levels[i, work.unknown[u]], a]
+        offset[a] = shift
         if place < gaps:
             continue
-        value = rows.numbers[i, a] - offset[a]
+        value, here = rows.numbers[i, a] - shift, np.uintp(place)
         for k in span:
-            residual[place, k] = value - mean[a, k]
-        for j in range(rows.levels.shape[1] if averaged else 0):
-            if rows.unknown[i, j]:
-                for k in span:
-                    residual[place, k] -= typical[j, a, k]
+            residual[here, k] = value - components.mean[a, k]
+        for u in range(unknown if averaged else 0):
+            j = work.unknown[u]
+            for k in span:
+                residual[here, k] -= components.typical[j, a, k]
         for other in range(place, d):
-            b, share = order[other], 0.5 if other == place else 1.0
+            there, b = np.uintp(other), np.uintp(order[other])
+            share = 0.5 if other == place else 1.0
             for k in span:
-                distance[k] += share * precision[a, b, k] * residual[place, k] * residual[other, k]
-    for place in range(gaps):
-        a = order[place]
+                distance[k] += share * precision[a, b, k] * residual[here, k] * residual[there, k]
+    for here in range(np.uintp(gaps)):
+        a = np.uintp(order[here])
         for k in span:
-            residual[place, k] = 0.0
-        for other in range(gaps, d):
-            b = order[other]
+            residual[here, k] = 0.0
+        for other in range(np.uintp(gaps), np.uintp(d)):
+            b = np.uintp(order[other])
             for k in span:
-                residual[place, k] += precision[a, b, k] * residual[other, k]
-        for other in range(place):
+                residual[here, k] += precision[a, b, k] * residual[other, k]
+        for other in range(here):
             for k in span:
-                residual[place, k] -= factor[place, other, k] * residual[other, k]
+                residual[here, k] -= work.factor[here, other, k] * residual[other, k]
         for k in span:
-            residual[place, k] *= factor[place, place, k]
-            distance[k] -= 0.5 * residual[place, k] ** 2
+            residual[here, k] *= work.factor[here, here, k]
+            distance[k] -= 0.5 * residual[here, k] ** 2
 
 
-@kernel
-def weigh(rows: Rows, i: int, gaps: int, components: Components, work: Work, averaged: Flag) -> float:
-    """Set the components' posterior probabilities for a prepared row, and return its log density.
+@inner_kernel
+def weigh(rows: Rows, row: Row, components: Components, work: Work, averaged: Flag) -> float:
+    """Set the components' posterior probabilities for the row, and return its log density.
 
     Unknown levels count as observed at their current values, unless `averaged`.
     """
     weight = work.weight
-    measure(rows, i, gaps, components, work, np.intp(0), len(weight), averaged)
+    measure(rows, row, components, work, np.intp(0), len(weight), averaged)
     for k in range(len(weight)):
         weight[k] = work.constant[k] - work.distance[k]
-    for j in range(0 if averaged else rows.levels.shape[1]):
-        level = rows.levels[i, j]
-        for k in range(len(weight) if rows.unknown[i, j] else 0):
+    for u in range(0 if averaged else row.unknown):
+        level = rows.levels[row.i, work.unknown[u]]
+        for k in range(len(weight)):
             weight[k] += components.log_probability[level, k]
     return normalise(weight)

@@ -1,5 +1,6 @@
 """Gibbs updates of the mixture's means, level effects and covariances, given completed rows."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,15 @@ class Normals(NamedTuple):
 
     precision: np.ndarray
     shift: np.ndarray
+
+
+class Offsets(NamedTuple):
+    """What is added to the rows' numbers, and its prior variances."""
+
+    mean: np.ndarray
+    mean_variance: np.ndarray
+    effect: np.ndarray
+    effect_variance: np.ndarray
 
 
 @kernel
@@ -162,28 +172,45 @@ def pooling_log_density(
     return len(sizes) * prior - posterior - 0.5 * (np.log(pooling / priors.pooling) / POOLING_SD) ** 2
 
 
+@kernel
+def _update_effects(
+    rows: Rows, residuals: np.ndarray, offsets: Offsets, precisions: np.ndarray, noise: np.ndarray
+) -> None:
+    """Each factor's effects in turn. `noise` has a row for each level, then one for each factor."""
+    means, mean_variance, effects, effect_variance = offsets
+    groups = np.empty(len(rows.labels), np.intp)
+    for j, variances in enumerate(effect_variance):
+        first, last = rows.edges[j], rows.edges[j + 1]
+        for i in range(len(groups)):
+            groups[i] = rows.levels[i, j] - first
+        own = effects[first:last]
+        conditional = offset_conditional(residuals, rows.labels, groups, own, precisions, variances)
+        _redraw(conditional, noise[first:last], own, groups, residuals)
+        # The rows cannot tell a shift of all a factor's effects from one of the means: draw it directly.
+        for a in range(means.shape[1]):
+            precision, pull = len(own) / variances[a] + len(means) / mean_variance[a], 0.0
+            for k in range(len(means)):
+                pull += means[k, a] / mean_variance[a]
+            for level in range(len(own)):
+                pull -= own[level, a] / variances[a]
+            shift = (pull + math.sqrt(precision) * noise[len(effects) + j, a]) / precision
+            for k in range(len(means)):
+                means[k, a] -= shift
+            for level in range(len(own)):
+                own[level, a] += shift
+
+
 def _update_offsets(rng: Generator, state: State, rows: Rows, priors: Priors) -> np.ndarray:
     """The means and the level effects. Returns the rows' residuals."""
-    means, effects, edges = state["mean"], state["effect"], rows.edges
+    offsets, precisions = Offsets(*(state[name] for name in Offsets._fields)), state["precision"]
+    means, mean_variance, effects, effect_variance = offsets
     residuals = row_residuals(rows, means, effects)
-
-    def update(groups: np.ndarray, offsets: np.ndarray, variances: np.ndarray) -> None:
-        normals = offset_conditional(residuals, rows.labels, groups, offsets, state["precision"], variances)
-        _redraw(normals, rng.standard_normal(offsets.shape), offsets, groups, residuals)
-
-    update(rows.labels, means, state["mean_variance"])
-    if not (priors.effect_scale and len(effects)):
-        return residuals
-    for j, variances in enumerate(state["effect_variance"]):
-        own = effects[edges[j] : edges[j + 1]]
-        update(rows.levels[:, j] - edges[j], own, variances)
-        # The rows cannot tell a shift of all a factor's effects from one of the means: draw it directly.
-        precision = len(own) / variances + len(means) / state["mean_variance"]
-        pull = means.sum(axis=0) / state["mean_variance"] - own.sum(axis=0) / variances
-        shift = (pull + np.sqrt(precision) * rng.standard_normal(len(pull))) / precision
-        own += shift
-        means -= shift
-    state["effect_variance"] = 1 / effect_variance_conditional(state, edges, priors).draw(rng)
+    conditional = offset_conditional(residuals, rows.labels, rows.labels, means, precisions, mean_variance)
+    _redraw(conditional, rng.standard_normal(means.shape), means, rows.labels, residuals)
+    if priors.effect_scale and len(effects):
+        noise = rng.standard_normal((len(effects) + len(effect_variance), means.shape[1]))
+        _update_effects(rows, residuals, offsets, precisions, noise)
+        state["effect_variance"] = 1 / effect_variance_conditional(state, rows.edges, priors).draw(rng)
     return residuals
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.kernels.compiler import kernel
+from bayesimpute.kernels.compiler import inner_kernel
+from bayesimpute.kernels.hashing import GOLDEN, uniform_of
 
 SEEN, GAP, UNDER_MASS = 0, 1, 2  # a number is observed, missing, or latent because the cell is a point mass
 
@@ -31,17 +32,14 @@ class Expected(NamedTuple):
     starts: np.ndarray  # [row, factor]: where they start in `shares`
 
 
-@kernel
+@inner_kernel
 def uniform(stream: np.ndarray) -> float:
-    """The next number in (0, 1) from SplitMix64 (Steele, Lea and Flood, 2014), whose state is stream[0].
+    """The next number in (0, 1) from the stream whose state is stream[0].
 
     Each row gets a stream of its own, so that its draws can be made independent of the other rows'.
     """
-    stream[0] += np.uint64(0x9E3779B97F4A7C15)
-    z = stream[0]
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return (float((z ^ (z >> np.uint64(31))) >> np.uint64(12)) + 0.5) / 2.0**52
+    stream[0] += GOLDEN
+    return uniform_of(stream[0])
 
 
 def row_seeds(rng: np.random.Generator, count: int, *, common: bool = False) -> np.ndarray:
@@ -49,7 +47,7 @@ def row_seeds(rng: np.random.Generator, count: int, *, common: bool = False) -> 
     return np.repeat(seeds, count) if common else seeds
 
 
-@kernel
+@inner_kernel
 def normalise(weights: np.ndarray) -> float:
     """Turn log weights into probabilities, in place. Returns the logarithm of their sum."""
     top, total = -np.inf, 0.0

@@ -1,6 +1,7 @@
 """The Gibbs chains of naive Bayes and the mixture. Each alternates between parameters and rows."""
 
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 from numpy.random import Generator
@@ -109,6 +110,11 @@ class NaiveBayesChain(ClassChain):
 
 
 class MixtureChain(ClassChain):
+    @cached_property
+    def visits(self) -> np.ndarray:
+        """The rows, with those that have the same gaps side by side."""
+        return np.lexsort([self.rows.labels * 0, *self.rows.unknown.T, *(self.rows.status != SEEN).T])
+
     def neutral_state(self) -> State:
         k, d, edges = self.priors.components, len(self.coding.numbers), self.coding.edges
         return super().neutral_state() | {
@@ -125,12 +131,12 @@ class MixtureChain(ClassChain):
 
     def update_rows(self, seeds: np.ndarray, *, fresh: bool = False) -> None:
         components = Components.of(self.state, self.coding.edges)
-        tries = 40 if fresh else 2
+        tries = 40 if fresh else 1
         mixture_rows.update_rows(
-            self.rows, components, Work.of(components), seeds, self.moments, tries, fresh
+            self.rows, self.visits, components, Work.of(components), seeds, self.moments, tries, fresh
         )
 
     def log_likelihood(self) -> np.ndarray:
         components = Components.of(self.state, self.coding.edges)
         seeds = row_seeds(self.rng, len(self.rows.labels))
-        return mixture_rows.log_likelihood(self.rows, components, Work.of(components), seeds)
+        return mixture_rows.log_likelihood(self.rows, self.visits, components, Work.of(components), seeds)

@@ -121,6 +121,11 @@ class SequentialChain:
             name: np.concatenate([[], *(part[name] for part in parts)]) for name in (SLOPE, INTERCEPT, NOISE)
         }
 
+    def graph_point(self) -> dict[str, np.ndarray]:
+        """The chain's state as values of all the graph's free variables."""
+        table = self.regressions.table
+        return self.parameters() | {f"gaps_{j}": self.cells[table.span(j)] for j in table.incomplete}
+
     def read(self, everything: bool = False) -> None:
         """Carry the gaps, or `everything` in the rows, to the design and the vectors of cells."""
         table = self.regressions.table

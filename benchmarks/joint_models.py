@@ -97,7 +97,10 @@ def effective_draws(folder, names):
         chain, graph, point = started(MODELS[name], table)
         theirs, ours = pymc_rates(table, graph, point).values(), pd.Series(compiled_rates(chain))
         shown = ", ".join(f"{value:.1f}" for value in theirs)
-        print(f"| {name} | {ours.mean():.0f} ± {ours.sem():.0f} | {shown} | {ours.mean() / max(theirs):.0f} |", flush=True)
+        print(
+            f"| {name} | {ours.mean():.0f} ± {ours.sem():.0f} | {shown} | {ours.mean() / max(theirs):.0f} |",
+            flush=True,
+        )
 
 
 def timed(function, *arguments, **options):

@@ -5,7 +5,7 @@ B: sweeps from a draw of the graph's prior leave the distribution where it was.
 """
 
 import copy
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import pymc as pm
@@ -19,8 +19,10 @@ from scipy import stats
 import bayesimpute as bi
 from bayesimpute.graphs.mixture import bartlett_point
 from bayesimpute.kernels import class_parameters as shared
+from bayesimpute.kernels import mixture_covariances as covariances
 from bayesimpute.kernels import mixture_density as density
 from bayesimpute.kernels import mixture_parameters as mixture
+from bayesimpute.kernels import naive_bayes_parameters as naive
 from bayesimpute.kernels import naive_bayes_rows
 from bayesimpute.kernels.row_state import GAP, SEEN
 
@@ -31,65 +33,66 @@ MODELS = {
 }
 
 
-def gamma(x, conditional):
-    return stats.gamma.logpdf(x, conditional.shape, scale=1 / conditional.rate).sum()
+def gamma(values, conditional):
+    """`conditional` gives each value's shape and rate, from its index."""
+    shapes, rates = np.transpose([conditional(*index) for index in np.ndindex(values.shape)])
+    return stats.gamma.logpdf(values.ravel(), shapes, scale=1 / rates).sum()
 
 
-def inverse_gamma(x, conditional):
-    return stats.invgamma.logpdf(x, conditional.shape, scale=conditional.rate).sum()
+def variances(values, normals, scale):
+    used = np.ones(len(normals), np.intp)
+    inverse = gamma(1 / values, lambda a: shared.variance_conditional(normals, a, used, scale))
+    return inverse - 2 * np.log(values).sum()
 
 
 def sizes(chain):
-    return np.bincount(chain.rows.labels, minlength=chain.priors.components)
+    return shared.count_rows(chain.rows, chain.priors.components)[0]
 
 
 def weight(chain):
-    return stats.dirichlet.logpdf(
-        chain.state["weight"], shared.weight_conditional(sizes(chain), chain.priors)
-    )
+    return stats.dirichlet.logpdf(chain.state.weight, chain.priors.weight + sizes(chain))
 
 
 def level_probability(chain):
-    counts, _ = shared.count_levels(chain.rng, chain.rows, chain.state["level_weight"], len(sizes(chain)))
-    return (
-        (shared.level_conditional(chain.state, counts) - 1) * np.log(chain.state["level_probability"])
-    ).sum()
+    counts = shared.count_rows(chain.rows, chain.priors.components)[1]
+    return ((chain.state.level_weight + counts - 1) * np.log(chain.state.level_probability)).sum()
 
 
 def mean_variance(chain):
-    conditional = shared.mean_variance_conditional(chain.state["mean"], chain.priors)
-    return inverse_gamma(chain.state["mean_variance"], conditional)
+    return variances(chain.state.mean_variance, chain.state.mean, chain.priors.mean_scale)
 
 
 def unlimited_gaps(chain):
     """The density of the numbers that naive Bayes' parameter updates integrate out."""
     rows, state = chain.rows, chain.state
-    terms = stats.norm.logpdf(
-        rows.numbers, state["mean"][rows.labels], state["precision"][rows.labels] ** -0.5
-    )
+    terms = stats.norm.logpdf(rows.numbers, state.mean[rows.labels], state.precision[rows.labels] ** -0.5)
     return terms[(rows.status != SEEN) & ~((rows.status == GAP) & np.isfinite(rows.low))].sum()
 
 
 def class_mean(chain):
-    moments = shared.class_moments(chain.rows, len(sizes(chain)))
-    mean, precision = shared.class_mean_conditional(chain.state, moments)
-    return stats.norm.logpdf(chain.state["mean"], mean, precision**-0.5).sum() + unlimited_gaps(chain)
+    state, moments = chain.state, naive.class_moments(chain.rows, chain.priors.components)
+    mean, precision = np.transpose(
+        [naive.mean_conditional(state, moments, *at) for at in np.ndindex(state.mean.shape)]
+    )
+    return stats.norm.logpdf(state.mean.ravel(), mean, precision**-0.5).sum() + unlimited_gaps(chain)
 
 
 def class_precision(chain):
-    moments = shared.class_moments(chain.rows, len(sizes(chain)))
-    conditional = shared.class_precision_conditional(chain.state, moments, chain.priors)
-    return gamma(chain.state["precision"], conditional) + unlimited_gaps(chain)
+    moments = naive.class_moments(chain.rows, chain.priors.components)
+    conditional = partial(naive.precision_conditional, chain.state, moments, chain.priors)
+    return gamma(chain.state.precision, conditional) + unlimited_gaps(chain)
 
 
 def class_shared_variance(chain):
-    conditional = shared.shared_variance_conditional(chain.state["precision"], chain.priors)
-    return gamma(chain.priors.floors + chain.state["shared_variance"], conditional)
+    conditional = partial(naive.shared_conditional, chain.state, sizes(chain) + 1, chain.priors)
+    return gamma(chain.priors.floors + chain.state.shared_variance, conditional)
 
 
 def class_rows(chain):
-    rows, classes = chain.rows, naive_bayes_rows.Classes.of(chain.state, chain.rows)
-    weights, _ = naive_bayes_rows.class_probabilities(rows, classes, chain.coding.known, True)
+    rows, classes = chain.rows, naive_bayes_rows.classes_of(chain.state, chain.rows)
+    weights = np.empty((len(rows.labels), chain.priors.components))
+    for i, known in enumerate(chain.coding.known):
+        naive_bayes_rows.weigh(rows, i, classes, known, True, weights[i])
     mean, root, mass = (x.T[rows.labels] for x in (classes.mean, classes.root_precision, classes.log_mass))
     numbers = stats.norm.logpdf(rows.numbers, mean, 1 / root) - mass * (rows.status == GAP)
     levels = classes.log_probability[rows.levels, rows.labels[:, None]]
@@ -98,61 +101,70 @@ def class_rows(chain):
 
 
 def residuals(chain):
-    return mixture.row_residuals(chain.rows, chain.state["mean"], chain.state["effect"])
+    return mixture.row_residuals(chain.rows, chain.state)
 
 
 def offsets(chain, groups, values, variances):
     precision, shift = mixture.offset_conditional(
-        residuals(chain), chain.rows.labels, groups, values, chain.state["precision"], variances
+        residuals(chain), chain.rows.labels, groups, values, chain.state.precision, variances
     )
     return (values * shift).sum() - np.einsum("ga,gab,gb", values, precision, values) / 2
 
 
 def component_mean(chain):
-    return offsets(chain, chain.rows.labels, chain.state["mean"], chain.state["mean_variance"])
+    return offsets(chain, chain.rows.labels, chain.state.mean, chain.state.mean_variance)
 
 
 def first_effect(chain):
-    own = chain.state["effect"][: chain.rows.edges[1]]
-    return offsets(chain, chain.rows.levels[:, 0].copy(), own, chain.state["effect_variance"][0])
+    own = chain.state.effect[: chain.rows.edges[1]]
+    return offsets(chain, chain.rows.levels[:, 0].copy(), own, chain.state.effect_variance[0])
 
 
 def effect_variance(chain):
-    conditional = mixture.effect_variance_conditional(chain.state, chain.rows.edges, chain.priors)
-    return inverse_gamma(chain.state["effect_variance"], conditional)
+    effects = np.split(chain.state.effect, chain.rows.edges[1:-1])
+    pairs = zip(chain.state.effect_variance, effects, strict=True)
+    return sum(variances(*pair, chain.priors.effect_scale) for pair in pairs)
 
 
 def loading_variance(chain):
-    return inverse_gamma(chain.state["loading_variance"], mixture.loading_variance_conditional(chain.state))
+    return variances(
+        chain.state.loading_variance[None], chain.state.loading[:, None], covariances.LOADING_SCALE
+    )
 
 
-def covariance_terms(chain):
-    scatter = mixture.scatters(residuals(chain), chain.rows.labels, len(sizes(chain)))
-    return mixture.shared_factor(chain.state, chain.priors), sizes(chain), scatter
+def wishart_factors(chain):
+    scatter = covariances.scatters(residuals(chain), chain.rows.labels, chain.priors.components)
+    factor = covariances.shared_factor(chain.state, chain.priors)
+    return np.tril(covariances.precision_conditional(factor, float(chain.state.pooling), scatter))
 
 
 def component_precision(chain):
-    factor, counts, scatter = covariance_terms(chain)
-    degrees, factors = mixture.precision_conditional(factor, chain.state["pooling"], counts, scatter)
-    terms = zip(chain.state["precision"], degrees, np.linalg.inv(factors @ factors.mT), strict=True)
+    factors = wishart_factors(chain)
+    degrees = covariances.degrees(float(chain.state.pooling), factors.shape[1]) + sizes(chain)
+    terms = zip(chain.state.precision, degrees, np.linalg.inv(factors @ factors.mT), strict=True)
     return sum(stats.wishart.logpdf(*term) for term in terms)
 
 
 def shared_factor(chain):
-    factor = mixture.shared_factor(chain.state, chain.priors)
-    diagonal, upper = mixture.shared_conditional(chain.state, chain.state["precision"])
-    return gamma(factor.diagonal() ** 2, diagonal) - (np.tril(upper.T @ factor, -1) ** 2).sum() / 2
+    factor = covariances.shared_factor(chain.state, chain.priors)
+    shape, rates, upper = covariances.shared_conditional(chain.state, sizes(chain) + 1)
+    return (
+        gamma(factor.diagonal() ** 2, lambda a: (shape, rates[a]))
+        - (np.tril(upper.T @ factor, -1) ** 2).sum() / 2
+    )
 
 
 def pooling(chain):
-    value = float(chain.state["pooling"])
-    collapsed = mixture.pooling_log_density(value, *covariance_terms(chain), chain.priors)
+    value, factor = float(chain.state.pooling), covariances.shared_factor(chain.state, chain.priors)
+    collapsed = covariances.pooling_log_density(
+        value, factor, sizes(chain), wishart_factors(chain), chain.priors
+    )
     return collapsed - np.log(value) + component_precision(chain)
 
 
 def component_rows(chain):
-    rows, components = chain.rows, density.Components.of(chain.state, chain.rows.edges)
-    work, total = density.Work.of(components), 0.0
+    rows, components = chain.rows, density.components_of(chain.state, chain.rows.edges)
+    work, total = density.work_for(components), 0.0
     for i, k in enumerate(rows.labels):
         _, gaps, _ = row = density.prepare(rows, i, components, work)
         total += density.weigh(rows, row, components, work, False) + np.log(work.weight[k])
@@ -165,8 +177,8 @@ def component_rows(chain):
 
 def bartlett_jacobian(chain):
     """log |d(precisions) / d(Bartlett variables)|: the graph is written in the latter."""
-    factor, d = mixture.shared_factor(chain.state, chain.priors), len(chain.priors.floors)
-    scale = np.log(np.sqrt(mixture.degrees(chain.state["pooling"], d)) * factor.diagonal()).sum()
+    factor, d = covariances.shared_factor(chain.state, chain.priors), len(chain.priors.floors)
+    scale = np.log(np.sqrt(covariances.degrees(float(chain.state.pooling), d)) * factor.diagonal()).sum()
     squares = bartlett_point(chain.state, chain.priors)["bartlett_square"]
     return (np.arange(d) / 2 * np.log(squares)).sum() - len(squares) * (d + 1) * scale
 
@@ -205,21 +217,24 @@ def graph_density(name):
     return evaluate
 
 
-def block_changes(name, block):
+def block_changes(name, block, planted=False):
     """The change in the kernel's log-density, and in the graph's, when a block takes another value."""
     coding = MODELS[name].coding(coded_table(), MASSES)
     before, other = (warm_chain(MODELS[name], coding, seed) for seed in (0, 1))
     for chain in (before, other):  # away from the edges, where a graph's starting point is moved inside
-        uniform = chain.neutral_state()["level_probability"]
-        chain.state["level_probability"] = (chain.state["level_probability"] + uniform) / 2
+        uniform = chain.neutral_state().level_probability
+        chain.state.level_probability[:] = (chain.state.level_probability + uniform) / 2
     after = copy.deepcopy(before)
     if block == "rows":
         after.rows = other.rows
     elif block == "effect":
-        after.state[block][: coding.edges[1]] = other.state[block][: coding.edges[1]]
+        after.state.effect[: coding.edges[1]] = other.state.effect[: coding.edges[1]]
     else:
-        after.state[block] = other.state[block]
-    return [f(after) - f(before) for f in (BLOCKS[name][block], graph_density(name))]
+        after.set_state({block: getattr(other.state, block)})
+    graph = graph_density(name)(after) - graph_density(name)(before)
+    for chain in (before, after) if planted else ():
+        plant_bug(chain)
+    return BLOCKS[name][block](after) - BLOCKS[name][block](before), graph
 
 
 @pytest.mark.parametrize(("name", "block"), [(name, block) for name in MODELS for block in BLOCKS[name]])
@@ -229,25 +244,14 @@ def test_a_conditionals_match_the_graph(name, block):
     assert kernel == pytest.approx(graph, rel=1e-10, abs=1e-10)
 
 
-def plant_bug(name, monkeypatch):
-    """Count each row twice in the precisions' degrees of freedom."""
-    if name == "mixture":
-        right = mixture.precision_conditional
-        monkeypatch.setattr(mixture, "precision_conditional", lambda a, p, n, s: right(a, p, 2 * n, s))
-    else:
-        right = shared.class_precision_conditional
-
-        def wrong(state, moments, priors):
-            shape, rate = right(state, moments, priors)
-            return shared.Gamma(shape + moments[0] / 2, rate)
-
-        monkeypatch.setattr(shared, "class_precision_conditional", wrong)
+def plant_bug(chain):
+    """Give the kernel a floor under the shared variances that the graph does not have."""
+    chain.priors = chain.priors._replace(floors=chain.priors.floors + 1)
 
 
-@pytest.mark.parametrize("name", ["latent", "mixture"])
-def test_a_catches_a_planted_bug(name, monkeypatch):
-    plant_bug(name, monkeypatch)
-    kernel, graph = block_changes(name, "precision")
+@pytest.mark.parametrize("name", MODELS)
+def test_a_catches_a_planted_bug(name):
+    kernel, graph = block_changes(name, "precision", planted=True)
     assert abs(kernel - graph) > 1e-3
 
 
@@ -262,7 +266,7 @@ def prior_chains(name, count=700):
     for index in np.flatnonzero(drawn["gaps_1"].min(axis=1) > BOUNDS[1][0]):
         draw = {key: values[index] for key, values in drawn.items()}
         chain = model.chain(coding, model.priors(coding), np.random.default_rng(index))
-        chain.state = {key: np.array(draw[key]) for key in chain.state}
+        chain.set_state({key: draw[key] for key in chain.state._fields})
         rows = chain.rows
         for a, j in enumerate(coding.numbers):
             gap = f"off_mass_{j}" if j in MASSES else f"gaps_{j}"
@@ -286,23 +290,25 @@ def prior_chains(name, count=700):
 def features(chain):
     """Parameters, cells, and how well the first fit the second: most bugs move only the last."""
     rows, state = chain.rows, chain.state
-    if "effect" in state:
+    if "effect" in state._fields:
         errors = residuals(chain)
-        misfit = np.einsum("ia,iab,ib->i", errors, state["precision"][rows.labels], errors)
+        misfit = np.einsum("ia,iab,ib->i", errors, state.precision[rows.labels], errors)
     else:
-        errors = (rows.numbers - state["mean"][rows.labels]) * state["precision"][rows.labels] ** 0.5
+        errors = (rows.numbers - state.mean[rows.labels]) * state.precision[rows.labels] ** 0.5
         misfit = (errors**2 * (rows.status != 2)).sum(axis=1)
-    levels = state["level_probability"][rows.labels[:, None], rows.levels]
-    fits = [misfit, [misfit.sum()], levels, [levels.sum()], state["weight"][rows.labels]]
+    levels = state.level_probability[rows.labels[:, None], rows.levels]
+    fits = [misfit, [misfit.sum()], levels, [levels.sum()], state.weight[rows.labels]]
     cells = [rows.numbers[rows.status == GAP], rows.levels[rows.unknown], rows.labels]
-    return np.concatenate([np.ravel(x) for x in (*state.values(), *fits, *cells)])
+    return np.concatenate([np.ravel(x) for x in (*state, *fits, *cells)])
 
 
-def worst_drift(name, count=None, sweeps=8):
+def worst_drift(name, count=None, sweeps=8, planted=False):
     """The largest z-score of a change in any feature's location or spread, and its 0.1% critical value."""
     chains = copy.deepcopy(prior_chains(name)[:count])
     before = [features(chain) for chain in chains]
     for chain in chains:
+        if planted:
+            plant_bug(chain)
         for _ in range(sweeps):
             chain.sweep()
     ranks = stats.rankdata([*before, *map(features, chains)], axis=0) / (2 * len(chains))
@@ -319,10 +325,9 @@ def test_b_sweeps_keep_the_prior(name):
     assert z < critical
 
 
-@pytest.mark.parametrize("name", ["latent", "mixture"])
-def test_b_catches_a_planted_bug(name, monkeypatch):
-    plant_bug(name, monkeypatch)
-    z, critical = worst_drift(name, count=100, sweeps=4)
+@pytest.mark.parametrize("name", MODELS)
+def test_b_catches_a_planted_bug(name):
+    z, critical = worst_drift(name, count=100, sweeps=4, planted=True)
     assert z > critical
 
 

@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.special import gammaln, poch
 
 import bayesimpute as bi
-from bayesimpute.kernels.class_parameters import count_levels, gamma_above
+from bayesimpute.kernels.class_parameters import Gamma, count_tables, gamma_above
 from bayesimpute.kernels.row_state import GAP, SEEN, row_seeds
 from bayesimpute.table import Table
 
@@ -33,13 +33,13 @@ def completions(chain, i):
         )
     ]
     seen = rows.status[i] == SEEN
-    for k, *levels in itertools.product(range(len(state["weight"])), *options):
-        mean, precision = state["mean"][k], state["precision"][k]
+    for k, *levels in itertools.product(range(len(state.weight)), *options):
+        mean, precision = state.mean[k], state.precision[k]
         if precision.ndim == 1:
             covariance = np.diag(1 / precision)
         else:
-            mean, covariance = mean + state["effect"][levels].sum(axis=0), np.linalg.inv(precision)
-        density = state["weight"][k] * state["level_probability"][k, levels].prod()
+            mean, covariance = mean + state.effect[levels].sum(axis=0), np.linalg.inv(precision)
+        density = state.weight[k] * state.level_probability[k, levels].prod()
         if seen.any():
             among = covariance[np.ix_(seen, seen)]
             density *= stats.multivariate_normal.pdf(rows.numbers[i, seen], mean[seen], among)
@@ -78,15 +78,14 @@ def as_expectations(table, cells):
 @pytest.mark.parametrize("fresh", [False, True])
 def test_rows_match_enumeration(model, fresh):
     chain = warm_chain(model, model.coding(coded_table(), MASSES))
-    chain.state["level_probability"] = (
-        chain.state["level_probability"] + chain.neutral_state()["level_probability"]
+    chain.state.level_probability[:] = (
+        chain.state.level_probability + chain.neutral_state().level_probability
     ) / 2
     exact, draws, expected = exact_expectations(chain), [], []
     for _ in range(2000):
-        chain.update_rows(row_seeds(chain.rng, 6), fresh=fresh)
-        cells, means = chain.read()
-        draws.append(as_expectations(chain.coding.table, cells))
-        expected.append(means)
+        chain.fill(row_seeds(chain.rng, 6), fresh=fresh)
+        draws.append(as_expectations(chain.coding.table, chain.cells))
+        expected.append(chain.expected.copy())
     one_draw = 1 / len(draws)  # the error where an outcome is too rare to be drawn at all
     assert worst_z([draws], exact, one_draw) < 4.5
     assert worst_z([expected], exact, one_draw) < 4.5
@@ -134,7 +133,8 @@ def test_whole_posterior_matches_enumeration(model):
 
 @pytest.mark.parametrize("floor", [0.1, 4.0, 30.0])
 def test_truncated_gamma(floor):
-    draws = gamma_above(np.random.default_rng(0), 3.0, np.full(5000, 2.0), np.full(5000, floor))
+    rng = np.random.default_rng(0)
+    draws = [gamma_above(rng, Gamma(3.0, 2.0), floor) for _ in range(5000)]
     whole = stats.gamma(3, scale=0.5)
     assert stats.kstest(whole.sf(draws) / whole.sf(floor), "uniform").pvalue > 1e-3
 
@@ -171,10 +171,11 @@ def test_the_number_of_components_is_learnt():
 def test_new_rows_mix_over_a_missing_class(model):
     result = impute(clusters(), model, m=20)
     rows = pd.DataFrame({"x": NAN, "y": [500.0] * 200, "kind": None})
-    filled, share = result.impute_new(rows).long(), (clusters().query("y > 250").x > 0).mean()
+    filled, by_kind = result.impute_new(rows).long(), clusters().groupby("kind").y
     assert ((filled.x > 0) == (filled.kind == "right")).mean() > 0.95
-    # Twenty draws of the weights, each about 0.035 from their mean, and 4,000 draws of the class.
-    assert (filled.kind == "right").mean() == pytest.approx(share, abs=4 * np.hypot(0.035 / 20**0.5, 0.008))
+    odds = by_kind.size() * stats.norm.pdf(500, by_kind.mean(), by_kind.std())
+    shares = (filled.kind == "right").to_numpy().reshape(20, -1).mean(axis=1)
+    assert shares.mean() == pytest.approx(odds["right"] / odds.sum(), abs=4 * stats.sem(shares))
     pd.testing.assert_frame_equal(*(result.impute_new(rows[:1], seed=seed).cells() for seed in (1, 2)))
 
 
@@ -202,12 +203,9 @@ def test_heaps_at_round_numbers_are_not_point_masses():
 
 
 def test_table_counts_have_their_exact_mean():
-    rows, rng = (
-        bi.Mixture().coding(coded_table([[0] * 200 + [1] * 3], [2], {})).rows(),
-        np.random.default_rng(0),
-    )
-    tables = [count_levels(rng, rows, np.array([2.5, 0.1]), 1)[1] for _ in range(4000)]
-    assert worst_z([tables], [np.sum(w / (w + np.arange(n))) for w, n in [(2.5, 200), (0.1, 3)]]) < 4
+    rng, cases = np.random.default_rng(0), [(200, 2.5), (3, 0.1), (40, 30.0)]
+    tables = [[count_tables(rng, *case) for case in cases] for _ in range(4000)]
+    assert worst_z([tables], [np.sum(w / (w + np.arange(n))) for n, w in cases]) < 4
 
 
 def test_counts_off_a_pile_do_not_round_onto_it():

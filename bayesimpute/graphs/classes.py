@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from bayesimpute.graphs import gaps
 from bayesimpute.graphs.column_step import by_column
 from bayesimpute.graphs.row_coding import RowCoding
-from bayesimpute.kernels.class_parameters import LEVEL_SHAPE, VARIANCE_SHAPE, Priors, State
+from bayesimpute.kernels.class_parameters import LEVEL_SHAPE, VARIANCE_SHAPE, Priors
 from bayesimpute.kernels.row_state import GAP, SEEN, UNDER_MASS, Rows
 
 _EDGE = 1e-6
@@ -91,7 +91,7 @@ def number(coding: RowCoding, j: int, codes: dict[int, Any], mu: Any, sigma: Any
     return completed
 
 
-def point_of(coding: RowCoding, state: State, rows: Rows) -> dict[str, np.ndarray]:
+def point_of(coding: RowCoding, state: dict[str, np.ndarray], rows: Rows) -> dict[str, np.ndarray]:
     """A chain's state under the graph's names, moved off the edges of its support."""
     point = state | {"label": rows.labels, "weight": _inside_simplex(state["weight"])}
     point["shared_variance"] = np.maximum(state["shared_variance"], _EDGE)

@@ -12,8 +12,14 @@ import pytensor.tensor as pt
 
 from bayesimpute.graphs import classes
 from bayesimpute.graphs.row_coding import RowCoding
-from bayesimpute.kernels.class_parameters import Priors, State
-from bayesimpute.kernels.mixture_parameters import LOADING_SCALE, POOLING_SD, degrees, shared_factor
+from bayesimpute.kernels.class_parameters import Priors
+from bayesimpute.kernels.mixture_covariances import (
+    LOADING_SCALE,
+    POOLING_SD,
+    Parameters,
+    degrees,
+    shared_factor,
+)
 
 
 def mixture_graph(coding: RowCoding, priors: Priors, coords: dict[str, Any]) -> pm.Model:
@@ -40,10 +46,10 @@ def mixture_graph(coding: RowCoding, priors: Priors, coords: dict[str, Any]) -> 
     return graph
 
 
-def bartlett_point(state: State, priors: Priors) -> dict[str, np.ndarray]:
+def bartlett_point(state: Parameters, priors: Priors) -> dict[str, np.ndarray]:
     """The values of the graph's Bartlett variables that give a chain's precisions."""
     shared = shared_factor(state, priors)
-    white = degrees(state["pooling"], len(shared)) * shared.T @ state["precision"] @ shared
+    white = degrees(float(state.pooling), len(shared)) * shared.T @ state.precision @ shared
     upper = np.linalg.cholesky(white[:, ::-1, ::-1])[:, ::-1, ::-1]
     later, earlier = np.tril_indices(len(shared), -1)
     return {"bartlett_square": upper.diagonal(0, 1, 2) ** 2, "bartlett_normal": upper[:, earlier, later]}

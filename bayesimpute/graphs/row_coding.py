@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesimpute.kernels.class_cells import Places
 from bayesimpute.kernels.row_state import GAP, SEEN, UNDER_MASS, Expected, Rows
 from bayesimpute.table import Field, Table
 
@@ -116,33 +117,22 @@ class RowCoding:
         """Room for the expectations, with the shares laid out factor by factor."""
         widths = rows.unknown.T * np.diff(self.edges)[:, None]
         starts = (np.cumsum(widths).reshape(widths.shape) - widths).T.copy()
-        return Expected(np.zeros(rows.numbers.shape), np.zeros(widths.sum()), starts)
+        classes = (
+            (0, 0) if self.target is None else (self.table.n_rows, self.table.fields[self.target].n_levels)
+        )
+        return Expected(np.zeros(rows.numbers.shape), np.zeros(widths.sum()), starts, np.zeros(classes))
 
-    def read(
-        self, rows: Rows, expected: Expected, classes: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The table's vectors of cells and of expectations. `classes` is [row, class], for the target."""
-        cells, means = [np.empty(0)], [np.empty(0)]
-        for j, gaps, a, f in self._incomplete:
-            if a is not None:
-                cell, mean = rows.numbers[gaps, a], expected.numbers[gaps, a]
-            if f is not None:
-                start, width = expected.starts[gaps[0], f], self.edges[f + 1] - self.edges[f]
-                codes = rows.levels[gaps, f] - self.edges[f]
-                shares = expected.shares[start : start + width * len(gaps)]
-                if j not in self.masses:
-                    cell, mean = codes, shares
-                elif a is None:
-                    cell, mean = self.masses[j][codes], shares.reshape(-1, width) @ self.masses[j]
-                else:
-                    shares = shares.reshape(-1, width)
-                    mean = shares[:, :-1] @ self.masses[j][:-1] + shares[:, -1] * cell
-                    cell = np.where(codes == width - 1, cell, self.masses[j][codes])
-            if j == self.target and classes is not None:
-                cell, mean = rows.labels[gaps], classes[gaps].ravel()
-            cells.append(cell)
-            means.append(mean)
-        return np.concatenate(cells), np.concatenate(means)
+    @cached_property
+    def places(self) -> Places:
+        """For reading the table's cells out of the rows."""
+        numbers, factors = ({j: at for at, j in enumerate(group)} for group in (self.numbers, self.factors))
+        gaps, incomplete = self.table.gap_rows, self.table.incomplete
+        fields = [
+            (len(gaps[j]), numbers.get(j, -1), factors.get(j, -1), j in self.masses) for j in incomplete
+        ]
+        masses = [self.masses.get(j, np.zeros(self.table.fields[j].n_levels)) for j in self.factors]
+        rows = np.concatenate([[], *gaps]).astype(np.intp)
+        return Places(np.array(fields, np.intp).reshape(-1, 4), rows, np.concatenate([[], *masses]))
 
     def log_scales(self) -> np.ndarray:
         """For each row, what its log density loses in going from coded numbers to the data's units."""
@@ -170,11 +160,6 @@ class RowCoding:
         if field.levels is not None:
             return [str(level) for level in field.levels]
         return _shown(field, self.masses[j][~np.isnan(self.masses[j])]) + ["other"] * (j in self.numbers)
-
-    @cached_property
-    def _incomplete(self) -> list[tuple[int, np.ndarray, int | None, int | None]]:
-        numbers, factors = ({j: at for at, j in enumerate(group)} for group in (self.numbers, self.factors))
-        return [(j, self.table.gap_rows[j], numbers.get(j), factors.get(j)) for j in self.table.incomplete]
 
 
 def _shown(field: Field, coded: np.ndarray) -> list[str]:

@@ -1,19 +1,18 @@
-"""Gibbs updates of the parameters that naive Bayes and the mixture share, and naive Bayes' own.
+"""Gibbs updates of the parameters that naive Bayes and the mixture share.
 
-Each ``*_conditional`` gives a full conditional's parameters; each ``update_*`` draws from them. The state
-is a dict of arrays, named as the variables of the PyMC graph.
+Each ``*_conditional`` gives a full conditional's parameters; each ``update_*`` draws from them, in place.
+Arrays are named as the variables of the PyMC graph.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from bayesimpute.kernels.compiler import kernel
-from bayesimpute.kernels.row_state import GAP, SEEN, Rows
+from bayesimpute.kernels.compiler import kernel, unsigned
+from bayesimpute.kernels.row_state import Rows
 
-State = dict[str, np.ndarray]
 TINY = 1e-300
 LEVEL_SHAPE = 1.0
 VARIANCE_SHAPE = 1.0
@@ -32,139 +31,131 @@ class Priors(NamedTuple):
 
 
 class Gamma(NamedTuple):
-    shape: Any  # one number, or one for each rate
-    rate: np.ndarray
-
-    def draw(self, rng: Generator) -> np.ndarray:
-        return np.maximum(rng.standard_gamma(self.shape, np.shape(self.rate)) / self.rate, TINY)
-
-
-def inverse_variance_conditional(count: np.ndarray | float, squares: np.ndarray, scale: float) -> Gamma:
-    """Of 1 / v, where v ~ InverseGamma(VARIANCE_SHAPE, scale**2) is the variance of `count` normals."""
-    return Gamma(VARIANCE_SHAPE + count / 2, scale**2 + squares / 2)
+    shape: float
+    rate: float
 
 
 @kernel
-def gamma_above(rng: Generator, shape: float, rates: np.ndarray, floors: np.ndarray) -> np.ndarray:
-    """Gamma draws, shape > 1, truncated below. Far floors use Dagpunar's (1978) exponential envelope."""
-    draws = np.empty(len(rates))
-    for j in range(len(rates)):
-        floor = floors[j] * rates[j]
-        slope = (floor - shape + math.sqrt((floor - shape) ** 2 + 4 * floor)) / (2 * floor)
-        peak = (shape - 1) / (1 - slope)
-        while True:
-            if not floor > shape:
-                x = rng.standard_gamma(shape)
-                if not x < floor:
-                    break
-            else:
-                x = floor + rng.standard_exponential() / slope
-                if not -rng.standard_exponential() > (shape - 1) * (math.log(x / peak) + 1 - x / peak):
-                    break
-        draws[j] = x / rates[j]
-    return draws
+def draw_gamma(rng: Generator, gamma: Gamma) -> float:
+    return max(rng.standard_gamma(gamma.shape) / gamma.rate, TINY)
 
 
 @kernel
-def count_levels(rng: Generator, rows: Rows, weights: np.ndarray, classes: int) -> tuple[np.ndarray, ...]:
-    """Counts [class, level], and a draw of how many of each level's rows came from the shared weights.
+def gamma_above(rng: Generator, gamma: Gamma, least: float) -> float:
+    """A gamma draw, shape > 1, truncated below. Far floors use Dagpunar's (1978) exponential envelope."""
+    shape, floor = gamma.shape, least * gamma.rate
+    slope = (floor - shape + math.sqrt((floor - shape) ** 2 + 4 * floor)) / (2 * floor)
+    peak = (shape - 1) / (1 - slope)
+    while True:
+        if not floor > shape:
+            x = rng.standard_gamma(shape)
+            if not x < floor:
+                return x / gamma.rate
+        else:
+            x = floor + rng.standard_exponential() / slope
+            if not -rng.standard_exponential() > (shape - 1) * (math.log(x / peak) + 1 - x / peak):
+                return x / gamma.rate
 
-    The second is the table count of a Chinese restaurant (Teh and others, 2006).
+
+@kernel
+def variance_conditional(normals: np.ndarray, a: int, sizes: np.ndarray, scale: float) -> Gamma:
+    """Of 1 / v, where v ~ InverseGamma(VARIANCE_SHAPE, scale**2) is the variance of ``normals[:, a]``.
+
+    Those of size 0 are integrated out, and must be drawn next.
     """
-    counts, tables = np.zeros((classes, len(weights))), np.zeros(len(weights))
-    levels, labels = rows.levels, rows.labels
-    for i in range(len(labels)):
-        for j in range(levels.shape[1]):
-            counts[labels[i], levels[i, j]] += 1
-    for k in range(classes):
-        for level, weight in enumerate(weights):
-            # Row r opens a table with probability weight / (weight + r). Skip ahead at the last row's
-            # higher rate, then thin.
-            row = bound = 0.0
-            while row < counts[k, level]:
-                tables[level] += rng.random() * (weight + row) <= weight + bound
-                bound = row + 1
-                row = bound + np.floor(rng.standard_exponential() / math.log1p(weight / bound))
-    return counts, tables
-
-
-def weight_conditional(sizes: np.ndarray, priors: Priors) -> np.ndarray:
-    """The Dirichlet parameters of the class weights."""
-    return priors.weight + sizes
-
-
-def level_conditional(state: State, counts: np.ndarray) -> np.ndarray:
-    """[class, level]: the Dirichlet parameters of the level probabilities."""
-    return state["level_weight"] + counts
-
-
-def dirichlet(rng: Generator, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """A Dirichlet draw for each run of the last axis, through logarithms so that small weights are safe."""
-    logs = np.log(rng.standard_gamma(weights + 1)) - rng.standard_exponential(weights.shape) / weights
-    widths = edges[1:] - edges[:-1]
-    draws = np.exp(logs - np.maximum.reduceat(logs, edges[:-1], axis=-1).repeat(widths, axis=-1))
-    return np.maximum(draws / np.add.reduceat(draws, edges[:-1], axis=-1).repeat(widths, axis=-1), TINY)
-
-
-def update_classes(rng: Generator, state: State, rows: Rows, sizes: np.ndarray, priors: Priors) -> None:
-    """The class weights; the level weights, with the probabilities integrated out; those probabilities."""
-    state["weight"] = dirichlet(rng, weight_conditional(sizes, priors), np.array([0, len(sizes)]))
-    if not rows.levels.size:
-        return
-    counts, tables = count_levels(rng, rows, state["level_weight"], len(sizes))
-    totals = np.add.reduceat(state["level_weight"], rows.edges[:-1])
-    exposure = -np.log(np.maximum(rng.beta(totals, sizes[sizes > 0, None]), TINY)).sum(axis=0)
-    rate = LEVEL_SHAPE / priors.level_weight + exposure.repeat(rows.edges[1:] - rows.edges[:-1])
-    state["level_weight"] = Gamma(LEVEL_SHAPE + tables, rate).draw(rng)
-    state["level_probability"] = dirichlet(rng, level_conditional(state, counts), rows.edges)
-
-
-def mean_variance_conditional(means: np.ndarray, priors: Priors) -> Gamma:
-    """Of its inverse. Classes that are left out of `means` are integrated out, and must be drawn next."""
-    return inverse_variance_conditional(len(means), (means**2).sum(axis=0), priors.mean_scale)
+    shape, rate = VARIANCE_SHAPE, scale * scale
+    for k in range(len(normals)):
+        if sizes[k]:
+            shape, rate = shape + 0.5, rate + 0.5 * normals[k, a] ** 2
+    return Gamma(shape, rate)
 
 
 @kernel
-def class_moments(rows: Rows, classes: int) -> np.ndarray:
-    """[(count, sum, sum of squares), class, number]. A gap with no limits says nothing, and is left out."""
-    numbers, status, labels = rows.numbers, rows.status, rows.labels
-    moments = np.zeros((3, classes, numbers.shape[1]))
-    for i in range(len(labels)):
-        for a in range(numbers.shape[1]):
-            limited = rows.low[a] > -np.inf or rows.high[a] < np.inf
-            if status[i, a] == SEEN or (status[i, a] == GAP and limited):
-                moments[0, labels[i], a] += 1
-                moments[1, labels[i], a] += numbers[i, a]
-                moments[2, labels[i], a] += numbers[i, a] ** 2
-    return moments
+def update_variances(
+    rng: Generator, normals: np.ndarray, sizes: np.ndarray, scale: float, out: np.ndarray
+) -> None:
+    for a in range(len(out)):
+        out[a] = 1.0 / draw_gamma(rng, variance_conditional(normals, a, sizes, scale))
 
 
-def class_mean_conditional(state: State, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[class, number]: the mean and precision of each of naive Bayes' means."""
-    precision = 1 / state["mean_variance"] + moments[0] * state["precision"]
-    return moments[1] * state["precision"] / precision, precision
+@kernel
+def count_rows(rows: Rows, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """By [class], and by [class, level]. The Dirichlet conditionals add these to their priors."""
+    sizes, counts = np.zeros(classes, np.intp), np.zeros((classes, rows.edges[-1]), np.intp)
+    for i in range(len(rows.labels)):
+        k = unsigned(rows.labels[i])
+        sizes[k] += 1
+        for j in range(rows.levels.shape[1]):
+            counts[k, unsigned(rows.levels[i, j])] += 1
+    return sizes, counts
 
 
-def class_precision_conditional(state: State, moments: np.ndarray, priors: Priors) -> Gamma:
-    count, total, squares = moments
-    scatter = np.maximum(squares - 2 * state["mean"] * total + count * state["mean"] ** 2, 0)
-    shared = priors.floors + state["shared_variance"]
-    return Gamma((priors.pooling + count) / 2, (priors.pooling * shared + scatter) / 2)
+@kernel
+def count_tables(rng: Generator, customers: int, weight: float) -> int:
+    """A draw of the tables in a Chinese restaurant (Teh and others, 2006).
+
+    Customer r opens one with probability weight / (weight + r). Once that is small, skip ahead at the last
+    customer's higher rate, then thin.
+    """
+    tables, customer, rated = 0, 0.0, 0.0
+    while customer < customers:
+        tables += rng.random() * (weight + customer) <= weight + rated
+        customer += 1
+        if customer > 4 * weight:
+            rated = customer
+            customer += np.floor(rng.standard_exponential() / math.log1p(weight / rated))
+    return tables
 
 
-def shared_variance_conditional(precisions: np.ndarray, priors: Priors) -> Gamma:
-    """Of the floor plus the shared variance, before truncation at the floor."""
-    return Gamma(1 + len(precisions) * priors.pooling / 2, 1 + priors.pooling * precisions.sum(axis=0) / 2)
+@kernel
+def dirichlet(rng: Generator, weights: np.ndarray) -> None:
+    """Replace the weights with a draw. It goes through logarithms, so that small weights are safe."""
+    for k, weight in enumerate(weights):
+        boosted = weight < 1.0
+        weights[k] = math.log(rng.standard_gamma(weight + boosted))
+        weights[k] -= rng.standard_exponential() / weight if boosted else 0.0
+    top, total = -np.inf, 0.0
+    for log in weights:
+        top = max(top, log)
+    for k in range(len(weights)):
+        weights[k] = math.exp(weights[k] - top)
+        total += weights[k]
+    for k in range(len(weights)):
+        weights[k] = max(weights[k] / total, TINY)
 
 
-def update_naive_bayes(rng: Generator, state: State, rows: Rows, priors: Priors) -> None:
-    """Every parameter of naive Bayes, given the rows' classes. The gaps must be drawn next."""
-    sizes = np.bincount(rows.labels, minlength=priors.components)
-    update_classes(rng, state, rows, sizes, priors)
-    moments = class_moments(rows, priors.components)
-    state["mean_variance"] = 1 / mean_variance_conditional(state["mean"][sizes > 0], priors).draw(rng)
-    mean, precision = class_mean_conditional(state, moments)
-    state["mean"] = mean + rng.standard_normal(mean.shape) / np.sqrt(precision)
-    shape, rate = shared_variance_conditional(state["precision"][sizes > 0], priors)
-    state["shared_variance"] = gamma_above(rng, shape, rate, priors.floors) - priors.floors
-    state["precision"] = class_precision_conditional(state, moments, priors).draw(rng)
+@kernel
+def update_classes(
+    rng: Generator,
+    rows: Rows,
+    priors: Priors,
+    weight: np.ndarray,
+    level_weight: np.ndarray,
+    probability: np.ndarray,
+) -> np.ndarray:
+    """The class weights; the level weights, with the probabilities integrated out; those probabilities.
+
+    Returns the classes' sizes.
+    """
+    sizes, counts = count_rows(rows, len(weight))
+    for k in range(len(weight)):
+        weight[k] = priors.weight + sizes[k]
+    dirichlet(rng, weight)
+    for j in range(rows.levels.shape[1]):
+        first, last = rows.edges[j], rows.edges[j + 1]
+        total, rate = 0.0, LEVEL_SHAPE / priors.level_weight
+        for level in range(first, last):
+            total += level_weight[level]
+        for size in sizes:
+            if size:  # minus the logarithm of a Beta(total, size) draw
+                rate += math.log1p(rng.standard_gamma(float(size)) / draw_gamma(rng, Gamma(total, 1.0)))
+        for level in range(first, last):
+            shape = LEVEL_SHAPE
+            for k in range(len(weight)):
+                shape += count_tables(rng, counts[k, level], level_weight[level])
+            level_weight[level] = draw_gamma(rng, Gamma(shape, rate))
+        for k in range(len(weight)):
+            for level in range(first, last):
+                probability[k, level] = level_weight[level] + counts[k, level]
+            dirichlet(rng, probability[k, first:last])
+    return sizes

@@ -13,6 +13,8 @@ import numpy as np
 # Numba compiles a copy of a kernel for each literal that it is passed, so kernels pass NumPy scalars.
 Index = int | np.intp
 Flag = bool | np.bool_
+# An index that needs no check for wrapping round, which would keep a loop from vectorising.
+unsigned = cast(Callable[[Any], int], np.uintp)
 Function = TypeVar("Function", bound=Callable[..., Any])
 _IMPORT = re.compile(r"^from bayesimpute\.kernels\.(\w+) import", re.MULTILINE)
 

@@ -1,4 +1,4 @@
-"""The log-densities of a sequence of regressions, which its row and parameter kernels share."""
+"""The log-densities that the joint models' kernels share."""
 
 import math
 
@@ -20,7 +20,7 @@ def log_mass(low: float, high: float) -> float:
         return -0.5 * high * high - math.log(-high) - LOG_ROOT_TWO_PI - 1.0 / (high * high)
     if high > FAR:
         return math.log1p(-normal_cdf(low)) if low > -FAR else 0.0
-    return math.log(normal_cdf(high) - (normal_cdf(low) if low > -40.0 else 0.0))
+    return math.log(max(normal_cdf(high) - (normal_cdf(low) if low > -40.0 else 0.0), 1e-300))
 
 
 @inner_kernel

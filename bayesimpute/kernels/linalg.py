@@ -11,6 +11,14 @@ from bayesimpute.kernels.compiler import vector_kernel
 
 
 @vector_kernel
+def summed(values: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i]
+    return total
+
+
+@vector_kernel
 def cholesky(matrix: np.ndarray, k: int) -> None:
     """Overwrite the lower triangle with L, where L L' is the matrix. Reads the lower triangle only."""
     for i in range(k):

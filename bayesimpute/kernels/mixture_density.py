@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.kernels.class_parameters import State
-from bayesimpute.kernels.compiler import Flag, Index, inner_kernel
+from bayesimpute.kernels.compiler import Flag, Index, inner_kernel, kernel, unsigned
+from bayesimpute.kernels.densities import LOG_ROOT_TWO_PI
+from bayesimpute.kernels.linalg import cholesky
+from bayesimpute.kernels.mixture_covariances import Parameters
 from bayesimpute.kernels.row_state import SEEN, Rows, normalise
-
-_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
 
 class Components(NamedTuple):
@@ -24,14 +24,34 @@ class Components(NamedTuple):
     log_probability: np.ndarray  # [level, component]
     effect: np.ndarray  # [level, number]
     typical: np.ndarray  # [factor, number, component]: the effect, averaged over the factor's levels
+    pull: np.ndarray  # [component, level, number]: Q times the effect
+    lone: np.ndarray  # [component, level]: the log probability - effect' Q effect / 2
 
-    @classmethod
-    def of(cls, state: State, edges: np.ndarray) -> "Components":
-        probability, effect = state["level_probability"], state["effect"]
-        typical = np.add.reduceat(effect[:, :, None] * probability.T[:, None], edges[:-1])
-        constant = np.log(state["weight"]) + 0.5 * np.linalg.slogdet(state["precision"])[1]
-        arrays = (constant, state["mean"].T, state["precision"].T, probability, np.log(probability).T)
-        return cls(*(np.array(array, dtype=float, order="C") for array in (*arrays, effect, typical)))
+
+@kernel
+def components_of(state: Parameters, edges: np.ndarray) -> Components:
+    (count, d), effect, levels = state.mean.shape, state.effect, len(state.effect)
+    constant, mean, precision = np.empty(count), np.empty((d, count)), np.empty((d, d, count))
+    logs, typical = np.empty((levels, count)), np.zeros((len(edges) - 1, d, count))
+    pull, lone, root = np.zeros((count, levels, d)), np.empty((count, levels)), np.empty((d, d))
+    for k in range(count):
+        for a in range(d):
+            mean[a, k] = state.mean[k, a]
+            for b in range(d):
+                precision[a, b, k] = root[a, b] = state.precision[k, a, b]
+        cholesky(root, d)
+        constant[k] = math.log(state.weight[k])
+        for a in range(d):
+            constant[k] += math.log(root[a, a])
+        for j in range(len(edges) - 1):
+            for level in range(unsigned(edges[j]), unsigned(edges[j + 1])):
+                logs[level, k] = lone[k, level] = math.log(state.level_probability[k, level])
+                for a in range(d):
+                    typical[j, a, k] += state.level_probability[k, level] * effect[level, a]
+                    for b in range(d):
+                        pull[k, level, a] += state.precision[k, a, b] * effect[level, b]
+                    lone[k, level] -= 0.5 * pull[k, level, a] * effect[level, a]
+    return Components(constant, mean, precision, state.level_probability, logs, effect, typical, pull, lone)
 
 
 class Row(NamedTuple):
@@ -60,13 +80,32 @@ class Work(NamedTuple):
     weight: np.ndarray  # [component]: posterior probabilities
     vector: np.ndarray  # [number]
 
-    @classmethod
-    def of(cls, components: Components) -> "Work":
-        factors, d, k = components.typical.shape
-        pattern = (np.full(d, -1), np.zeros(d, np.intp), np.zeros((d, d, k)), components.constant.copy())
-        levels = (np.zeros(factors, np.intp), np.zeros(factors, np.intp))
-        shapes = [(k,), (d,), (d,), (d, k), (k,), (k,), (k,), (d,)]
-        return cls._make([*pattern, *levels, *(np.zeros(shape) for shape in shapes)])
+
+@kernel
+def work_for(components: Components) -> Work:
+    factors, d, k = components.typical.shape
+    pattern, levels = np.zeros((2, d), np.intp), np.zeros((2, factors), np.intp)
+    by_k, by_d = np.zeros((5, k)), np.zeros((3, d))
+    for a in range(d):
+        pattern[0, a] = -1
+    for c in range(k):  # all that there is to it if the table has no numbers
+        by_k[0, c] = components.constant[c]
+    return Work(
+        pattern[0],
+        pattern[1],
+        np.zeros((d, d, k)),
+        by_k[0],
+        levels[0],
+        levels[1],
+        by_k[1],
+        by_d[0],
+        by_d[1],
+        np.zeros((d, k)),
+        by_k[2],
+        by_k[3],
+        by_k[4],
+        by_d[2],
+    )
 
 
 @inner_kernel
@@ -78,7 +117,7 @@ def _factorise(gaps: int, components: Components, work: Work) -> None:
         order[d - 1 - (a - placed) if work.seen[a] else placed] = a
         placed += 1 - work.seen[a]
     for k in range(count):
-        peak[k] = components.constant[k] - (d - gaps) * _HALF_LOG_TWO_PI
+        peak[k] = components.constant[k] - (d - gaps) * LOG_ROOT_TWO_PI
         product[k] = 1.0
     for a in range(gaps):
         for b in range(a + 1):
@@ -116,7 +155,7 @@ def prepare(rows: Rows, i: int, components: Components, work: Work) -> Row:
             work.unknown[unknown] = j
             unknown += 1
             continue
-        level = np.uintp(rows.levels[i, j])
+        level = unsigned(rows.levels[i, j])
         for k in range(len(work.peak)):
             work.constant[k] += components.log_probability[level, k]
         for a in range(len(work.known)):
@@ -134,40 +173,39 @@ def measure(
     """
     order, residual, offset, distance = work.order, work.residual, work.offset, work.distance
     precision, (i, gaps, unknown) = components.precision, row
-    d, span = len(order), range(np.uintp(first), np.uintp(first) + np.uintp(count))
+    d, span = len(order), range(unsigned(first), unsigned(first) + unsigned(count))
     for k in span:
         distance[k] = 0.0
     for place in range(d - 1, -1, -1):
-        a = np.uintp(order[place])
+        a = unsigned(order[place])
         shift = work.known[a]
         for u in range(0 if averaged else unknown):
             shift += components.effect[rows.levels[i, work.unknown[u]], a]
         offset[a] = shift
         if place < gaps:
             continue
-        value, here = rows.numbers[i, a] - shift, np.uintp(place)
+        value, here = rows.numbers[i, a] - shift, unsigned(place)
         for k in span:
             residual[here, k] = value - components.mean[a, k]
         for u in range(unknown if averaged else 0):
             j = work.unknown[u]
             for k in span:
                 residual[here, k] -= components.typical[j, a, k]
-        for other in range(place, d):
-            there, b = np.uintp(other), np.uintp(order[other])
-            share = 0.5 if other == place else 1.0
+        for there in range(here, unsigned(d)):
+            b, share = unsigned(order[there]), 0.5 if there == here else 1.0
             for k in span:
                 distance[k] += share * precision[a, b, k] * residual[here, k] * residual[there, k]
-    for here in range(np.uintp(gaps)):
-        a = np.uintp(order[here])
+    for here in range(unsigned(gaps)):
+        a = unsigned(order[here])
         for k in span:
             residual[here, k] = 0.0
-        for other in range(np.uintp(gaps), np.uintp(d)):
-            b = np.uintp(order[other])
+        for there in range(unsigned(gaps), unsigned(d)):
+            b = unsigned(order[there])
             for k in span:
-                residual[here, k] += precision[a, b, k] * residual[other, k]
-        for other in range(here):
+                residual[here, k] += precision[a, b, k] * residual[there, k]
+        for there in range(here):
             for k in span:
-                residual[here, k] -= work.factor[here, other, k] * residual[other, k]
+                residual[here, k] -= work.factor[here, there, k] * residual[there, k]
         for k in span:
             residual[here, k] *= work.factor[here, here, k]
             distance[k] -= 0.5 * residual[here, k] ** 2

@@ -4,10 +4,20 @@ import math
 
 import numpy as np
 
-from bayesimpute.kernels.compiler import inner_kernel, kernel
-from bayesimpute.kernels.draws import categorical, normal_quantile, truncated_quantile
-from bayesimpute.kernels.mixture_density import Components, Row, Work, measure, prepare, weigh
-from bayesimpute.kernels.row_state import GAP, Expected, Rows, normalise, uniform
+from bayesimpute.kernels.compiler import inner_kernel, kernel, unsigned
+from bayesimpute.kernels.draws import normal_quantile, truncated_quantile
+from bayesimpute.kernels.mixture_covariances import Parameters
+from bayesimpute.kernels.mixture_density import (
+    Components,
+    Row,
+    Work,
+    components_of,
+    measure,
+    prepare,
+    weigh,
+    work_for,
+)
+from bayesimpute.kernels.row_state import GAP, Expected, Rows, draw_level, normalise, uniform
 
 ENUMERATED = 128  # a row's unknown levels are summed out exactly up to this many combinations
 
@@ -55,11 +65,11 @@ def _weigh_typically(rows: Rows, row: Row, components: Components, work: Work) -
 @inner_kernel
 def _propose_levels(rows: Rows, row: Row, components: Components, work: Work, stream: np.ndarray) -> int:
     """Draw a component by ``work.weight``, and the unknown levels from its probabilities."""
-    k = categorical(uniform(stream), work.weight)
+    k = draw_level(stream, work.weight)
     for u in range(row.unknown):
         j = work.unknown[u]
         first, last = rows.edges[j], rows.edges[j + 1]
-        rows.levels[row.i, j] = first + categorical(uniform(stream), components.probability[k, first:last])
+        rows.levels[row.i, j] = first + draw_level(stream, components.probability[k, first:last])
     return k
 
 
@@ -98,7 +108,7 @@ def _draw_component_and_numbers(
     order, solved, (i, gaps, _) = work.order, work.residual, row
     weigh(rows, row, components, work, np.bool_(False))
     for attempt in range(tries):
-        k = categorical(uniform(stream), work.weight)
+        k = draw_level(stream, work.weight)
         inside = _propose_numbers(rows, row, k, components, work, stream)
         # The result minus the first, unlimited try estimates what the limits add to the mean.
         for place in range(0 if attempt else gaps):
@@ -151,8 +161,8 @@ def _draw_levels_singly(
     rows: Rows, row: Row, components: Components, work: Work, stream: np.ndarray, expected: Expected
 ) -> None:
     """Draw each unknown level given all the rest of the row."""
-    i, k, residual = row.i, np.uintp(_residuals(rows, row, components, work)), work.vector
-    precision, effect, d = components.precision, components.effect, len(work.vector)
+    i, k, residual = row.i, unsigned(_residuals(rows, row, components, work)), work.vector
+    effect, d = components.effect, len(work.vector)
     for u in range(row.unknown):
         j = work.unknown[u]
         first, start = rows.edges[j], expected.starts[i, j]
@@ -160,22 +170,19 @@ def _draw_levels_singly(
         for a in range(d):
             residual[a] += effect[rows.levels[i, j], a]
         for code in range(len(shares)):
-            level = np.uintp(first + code)
-            log_share = components.log_probability[level, k]
+            level = unsigned(first + code)
+            log_share = components.lone[k, level]
             for a in range(d):
-                pull = 0.5 * precision[a, a, k] * (residual[a] - effect[level, a])
-                for b in range(a):
-                    pull += precision[a, b, k] * (residual[b] - effect[level, b])
-                log_share -= pull * (residual[a] - effect[level, a])
+                log_share += components.pull[k, level, a] * residual[a]
             shares[code] = log_share
         normalise(shares)
-        rows.levels[i, j] = first + categorical(uniform(stream), shares)
+        rows.levels[i, j] = first + draw_level(stream, shares)
         for a in range(d):
             residual[a] -= effect[rows.levels[i, j], a]
 
 
 @inner_kernel
-def update_rows(
+def _update_rows(
     rows: Rows,
     visits: np.ndarray,
     components: Components,
@@ -185,7 +192,6 @@ def update_rows(
     tries: int,
     fresh: bool,
 ) -> None:
-    """Update every row's component and gaps. If `fresh`, their current values are only placeholders."""
     for i in visits:
         stream, row = seeds[i : i + 1], prepare(rows, i, components, work)
         if row.unknown:
@@ -193,6 +199,15 @@ def update_rows(
         _draw_component_and_numbers(rows, row, components, work, stream, 4 + 4 * tries, expected.numbers)
         if row.unknown:
             _draw_levels_singly(rows, row, components, work, stream, expected)
+
+
+@kernel
+def update_rows(
+    rows: Rows, visits: np.ndarray, state: Parameters, seeds: np.ndarray, expected: Expected, fresh: bool
+) -> None:
+    """Update every row's component and gaps. If `fresh`, their current values are only placeholders."""
+    components = components_of(state, rows.edges)
+    _update_rows(rows, visits, components, work_for(components), seeds, expected, 40 if fresh else 1, fresh)
 
 
 @inner_kernel
@@ -219,14 +234,13 @@ def _log_likelihood(
 
 
 @kernel
-def log_likelihood(
-    rows: Rows, visits: np.ndarray, components: Components, work: Work, seeds: np.ndarray
-) -> np.ndarray:
+def log_likelihood(rows: Rows, visits: np.ndarray, state: Parameters, seeds: np.ndarray) -> np.ndarray:
     """Each row's log density of its observed cells. It overwrites the unknown levels.
 
     Past `ENUMERATED` combinations of those, the sum over them is estimated by importance sampling.
     """
-    densities, terms = np.empty(len(seeds)), np.empty(4 * ENUMERATED)
+    components = components_of(state, rows.edges)
+    work, densities, terms = work_for(components), np.empty(len(seeds)), np.empty(4 * ENUMERATED)
     for i in visits:
         densities[i] = _log_likelihood(
             rows, prepare(rows, i, components, work), components, work, seeds[i : i + 1], terms

@@ -15,6 +15,7 @@ from numpy.random import Generator
 from bayesimpute.kernels.compiler import kernel, vector_kernel
 from bayesimpute.kernels.design import interpolate
 from bayesimpute.kernels.draws import normal_cdf, truncated_quantile
+from bayesimpute.kernels.linalg import summed
 from bayesimpute.kernels.scales import half_cauchy_variance
 from bayesimpute.kernels.trees import (
     ONE,
@@ -99,7 +100,7 @@ def update_noise(
         residual[i] *= residual[i] * weights[i]
         weights[i] = ONE if i < count else ZERO
     _update_variance_trees(rng, design, noise.forest, prior, weights, residual, scratch)
-    squares = _sum(residual) * settings[VARIANCE] + settings[SHIFT] ** 2
+    squares = summed(residual) * settings[VARIANCE] + settings[SHIFT] ** 2
     update_variance(rng, settings, float(count + mixed), squares)
 
 
@@ -107,14 +108,6 @@ def update_noise(
 def update_variance(rng: Generator, settings: np.ndarray, count: float, squares: float) -> None:
     variance = half_cauchy_variance(rng, settings[VARIANCE], NOISE_SCALE, count, squares)
     settings[VARIANCE] = max(variance, 1e-10)  # single precision cannot tell smaller errors apart
-
-
-@vector_kernel
-def _sum(values: np.ndarray) -> float:
-    total = 0.0
-    for i in range(len(values)):
-        total += values[i]
-    return total
 
 
 @vector_kernel

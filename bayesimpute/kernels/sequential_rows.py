@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesimpute.kernels.compiler import Index, inner_kernel, kernel
+from bayesimpute.kernels.compiler import Index, inner_kernel, kernel, unsigned
 from bayesimpute.kernels.densities import LOG_ROOT_TWO_PI, log_mass, log_total
 from bayesimpute.kernels.draws import categorical, truncated_normal
 from bayesimpute.kernels.linalg import cholesky, solve_lower, solve_upper
@@ -58,7 +58,7 @@ class Work(NamedTuple):
 def _shift(net: Network, point: Point, i: int, value: float, sign: float) -> None:
     """Add what field i at this value does to the later fields, or take it away."""
     slot, size = (net.starts[i], sign * value) if net.noise[i] > 0.0 else (net.starts[i] + int(value), sign)
-    for later in range(np.uintp(net.starts[i + 1]), np.uintp(len(point.linear))):
+    for later in range(unsigned(net.starts[i + 1]), unsigned(len(point.linear))):
         point.linear[later] += size * net.effects[slot, later]
 
 

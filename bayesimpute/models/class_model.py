@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -17,7 +16,7 @@ from bayesimpute.sampling.chains import Schedule, run_chains
 from bayesimpute.sampling.class_chains import ClassChain
 from bayesimpute.sampling.memory import require_memory
 from bayesimpute.sampling.posterior import Posterior, spaced, summarise
-from bayesimpute.sampling.run import Run
+from bayesimpute.sampling.run import Run, is_positive, is_whole
 from bayesimpute.table import Column, Table
 
 if TYPE_CHECKING:
@@ -58,7 +57,7 @@ class ClassModel(Model):
         """A chain's state as values of the graph's variables."""
         from bayesimpute.graphs.classes import point_of
 
-        return point_of(chain.coding, chain.state, chain.rows)
+        return point_of(chain.coding, chain.state._asdict(), chain.rows)
 
     def build(self, data: Any, columns: Mapping[Any, Column] | None = None) -> Any:
         """The model of this table in PyMC, with its gaps and each row's class as latent variables."""
@@ -86,14 +85,13 @@ class ClassModel(Model):
         used = spaced(chains, count, min(chains * count, _SUMMARY_PARAMETERS))
         for _ in self._states(chain, posterior, used):
             for step in range(-(-_SUMMARY_STEPS * _SUMMARY_PARAMETERS // len(used))):
-                chain.update_rows(row_seeds(chain.rng, rows.n_rows, common=True), fresh=not step)
-                cells, means = chain.read()
-                draws.append(cells.astype(np.float32))
-                expected += means
+                chain.fill(row_seeds(chain.rng, rows.n_rows, common=True), fresh=not step)
+                draws.append(chain.cells.astype(np.float32))
+                expected += chain.expected
         tables, rng = np.empty((1, m, rows.n_cells)), run.generator(0)
         for k in self._states(chain, posterior, posterior.chosen):
-            chain.update_rows(row_seeds(rng, rows.n_rows, common=run.common_noise), fresh=True)
-            tables[0, k] = chain.read()[0]
+            chain.fill(row_seeds(rng, rows.n_rows, common=run.common_noise), fresh=True)
+            tables[0, k] = chain.cells
         summary = summarise(rows, draws, expected / len(draws))
         return replace(Posterior.from_draws(rows, tables, m), summary=summary)
 
@@ -138,7 +136,7 @@ class ClassModel(Model):
     def _states(self, chain: ClassChain, posterior: Posterior, draws: np.ndarray) -> Iterator[int]:
         """Put each of some (chain, draw) pairs' parameters into a chain in turn."""
         for k, (c, draw) in enumerate(draws):
-            chain.state |= {name: values[c, draw] for name, values in posterior.parameters.items()}
+            chain.set_state({name: values[c, draw] for name, values in posterior.parameters.items()})
             yield k
 
     def _sample_graph(self, coding: RowCoding, start: partial[ClassChain], run: Run) -> Posterior:
@@ -162,10 +160,10 @@ class ClassModel(Model):
             value, most = settings[name], 10**9 if name in ("warmup", "sweeps") else MAX_COMPONENTS
             if value is None and most == MAX_COMPONENTS:
                 continue
-            if not isinstance(value, Integral) or isinstance(value, bool) or not 1 <= int(value) <= most:
+            if not is_whole(value, 1, most):
                 raise ValueError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
         for name in positive:
-            if not isinstance(settings[name], Real) or not 0 < settings[name] < np.inf:
+            if not is_positive(settings[name]):
                 raise ValueError(f"{name} must be a positive number, not {settings[name]!r}.")
         if not isinstance(settings["point_masses"], bool):
             raise ValueError(f"point_masses must be True or False, not {settings['point_masses']!r}.")

@@ -87,8 +87,10 @@ class Mixture(ClassModel):
 
     def priors(self, coding: RowCoding) -> Priors:
         count = self.components or min(32, max(2, coding.table.n_rows // max(4, len(coding.numbers))))
-        scales = (self.level_weight, self.mean_scale, self.pooling, coding.floors, self.effect_scale)
-        return Priors(count, self.concentration / count, *scales)
+        weight, level, mean, pooling = map(
+            float, (self.concentration / count, self.level_weight, self.mean_scale, self.pooling)
+        )
+        return Priors(int(count), weight, level, mean, pooling, coding.floors, float(self.effect_scale))
 
     def coords(self, coding: RowCoding) -> dict[str, Any]:
         coords = super().coords(coding)

@@ -85,7 +85,8 @@ class NaiveBayes(ClassModel):
             weight = self.concentration / count
         else:
             count, weight = coding.table.fields[coding.target].n_levels, self.concentration
-        return Priors(count, weight, self.level_weight, self.mean_scale, self.pooling, coding.floors)
+        weight, level, mean, pooling = map(float, (weight, self.level_weight, self.mean_scale, self.pooling))
+        return Priors(int(count), weight, level, mean, pooling, coding.floors)
 
     def coords(self, coding: RowCoding) -> dict[str, Any]:
         levels = None if coding.target is None else coding.table.fields[coding.target].levels

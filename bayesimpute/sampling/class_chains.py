@@ -1,16 +1,22 @@
 """The Gibbs chains of naive Bayes and the mixture. Each alternates between parameters and rows."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from bayesimpute.graphs.row_coding import RowCoding
-from bayesimpute.kernels import em, mixture_rows, naive_bayes_rows
-from bayesimpute.kernels.class_parameters import Priors, State, update_naive_bayes
-from bayesimpute.kernels.mixture_density import Components, Work
-from bayesimpute.kernels.mixture_parameters import LOADING_SCALE, update_mixture
+from bayesimpute.kernels import (
+    em,
+    mixture_covariances,
+    mixture_parameters,
+    mixture_rows,
+    naive_bayes_parameters,
+    naive_bayes_rows,
+)
+from bayesimpute.kernels.class_cells import read_cells
+from bayesimpute.kernels.class_parameters import Priors
 from bayesimpute.kernels.row_state import SEEN, row_seeds
 
 _EM_STEPS = 15
@@ -24,7 +30,8 @@ class ClassChain(ABC):
         self.rows = coding.rows()
         self.moments = coding.expected(self.rows)
         self.state = self.neutral_state()
-        self.classes: np.ndarray | None = None
+        # Rows with the same gaps side by side share work, and their branches are foreseen.
+        self.visits = np.lexsort([coding.known, *self.rows.unknown.T, *self.rows.status.T])
         self.statistics: dict[str, float] = {}
         self.cells, self.expected = np.zeros(coding.table.n_cells), np.zeros(coding.table.slots[-1])
 
@@ -53,7 +60,7 @@ class ClassChain(ABC):
             levels[unknown] = rng.choice(levels[~unknown], unknown.sum())
         return chain
 
-    def neutral_state(self) -> State:
+    def shared_state(self) -> dict[str, np.ndarray]:
         k, d, edges = self.priors.components, len(self.coding.numbers), self.coding.edges
         return {
             "weight": np.full(k, 1 / k),
@@ -66,17 +73,24 @@ class ClassChain(ABC):
 
     def sweep(self) -> None:
         self.update_parameters()
-        self.update_rows(row_seeds(self.rng, len(self.rows.labels)))
-        self.cells, self.expected = self.read()
+        self.fill(row_seeds(self.rng, len(self.rows.labels)))
 
-    def read(self) -> tuple[np.ndarray, np.ndarray]:
-        return self.coding.read(self.rows, self.moments, self.classes)
+    def fill(self, seeds: np.ndarray, *, fresh: bool = False) -> None:
+        """`update_rows`, and carry the result to `cells` and `expected`."""
+        self.update_rows(seeds, fresh=fresh)
+        read_cells(self.coding.places, self.rows, self.moments, self.cells, self.expected)
 
-    def snapshot(self) -> tuple[State, dict[str, float]]:
-        occupied = {"occupied": float(np.count_nonzero(np.bincount(self.rows.labels)))}
-        return {
-            name: value.copy() for name, value in self.state.items() if value.size
-        }, occupied | self.statistics
+    def set_state(self, values: dict[str, np.ndarray]) -> None:
+        for name, value in values.items():
+            getattr(self.state, name)[...] = value
+
+    def snapshot(self) -> tuple[dict[str, np.ndarray], dict[str, float]]:
+        drawn = {name: value.copy() for name, value in self.state._asdict().items() if value.size}
+        return drawn, {"occupied": float(np.count_nonzero(np.bincount(self.rows.labels)))} | self.statistics
+
+    @abstractmethod
+    def neutral_state(self) -> Any:
+        """The kernels' named tuple of parameters."""
 
     @abstractmethod
     def update_parameters(self) -> None:
@@ -92,51 +106,43 @@ class ClassChain(ABC):
 
 
 class NaiveBayesChain(ClassChain):
-    def neutral_state(self) -> State:
-        state = super().neutral_state()
-        return state | {"precision": np.ones_like(state["mean"])}
+    def neutral_state(self) -> naive_bayes_parameters.Parameters:
+        shared = self.shared_state()
+        return naive_bayes_parameters.Parameters(**shared, precision=np.ones_like(shared["mean"]))
 
     def update_parameters(self) -> None:
-        update_naive_bayes(self.rng, self.state, self.rows, self.priors)
+        naive_bayes_parameters.update(self.rng, self.state, self.rows, self.priors)
 
     def update_rows(self, seeds: np.ndarray, *, fresh: bool = False) -> None:
-        classes = naive_bayes_rows.Classes.of(self.state, self.rows)
-        self.classes, _ = naive_bayes_rows.class_probabilities(self.rows, classes, self.coding.known, True)
-        naive_bayes_rows.draw_rows(self.rows, classes, self.classes, seeds, self.moments)
-
-    def log_likelihood(self) -> np.ndarray:
-        classes = naive_bayes_rows.Classes.of(self.state, self.rows)
-        return naive_bayes_rows.class_probabilities(self.rows, classes, self.coding.known, False)[1]
-
-
-class MixtureChain(ClassChain):
-    @cached_property
-    def visits(self) -> np.ndarray:
-        """The rows, with those that have the same gaps side by side."""
-        return np.lexsort([self.rows.labels * 0, *self.rows.unknown.T, *(self.rows.status != SEEN).T])
-
-    def neutral_state(self) -> State:
-        k, d, edges = self.priors.components, len(self.coding.numbers), self.coding.edges
-        return super().neutral_state() | {
-            "precision": np.tile(np.eye(d), (k, 1, 1)),
-            "loading": np.zeros(d * (d - 1) // 2),
-            "loading_variance": np.array(LOADING_SCALE),
-            "pooling": np.array(float(self.priors.pooling)),
-            "effect": np.zeros((edges[-1], d)),
-            "effect_variance": np.ones((len(edges) - 1, d)),
-        }
-
-    def update_parameters(self) -> None:
-        self.statistics["pooling_accepted"] = update_mixture(self.rng, self.state, self.rows, self.priors)
-
-    def update_rows(self, seeds: np.ndarray, *, fresh: bool = False) -> None:
-        components = Components.of(self.state, self.coding.edges)
-        tries = 40 if fresh else 1
-        mixture_rows.update_rows(
-            self.rows, self.visits, components, Work.of(components), seeds, self.moments, tries, fresh
+        naive_bayes_rows.update_rows(
+            self.rows, self.visits, self.state, self.coding.known, seeds, self.moments
         )
 
     def log_likelihood(self) -> np.ndarray:
-        components = Components.of(self.state, self.coding.edges)
+        return naive_bayes_rows.log_likelihood(self.rows, self.state, self.coding.known)
+
+
+class MixtureChain(ClassChain):
+    def neutral_state(self) -> mixture_covariances.Parameters:
+        k, d, edges = self.priors.components, len(self.coding.numbers), self.coding.edges
+        return mixture_covariances.Parameters(
+            **self.shared_state(),
+            precision=np.tile(np.eye(d), (k, 1, 1)),
+            loading=np.zeros(d * (d - 1) // 2),
+            loading_variance=np.array(mixture_covariances.LOADING_SCALE),
+            pooling=np.array(self.priors.pooling),
+            effect=np.zeros((edges[-1], d)),
+            effect_variance=np.ones((len(edges) - 1, d)),
+        )
+
+    def update_parameters(self) -> None:
+        self.statistics["pooling_accepted"] = mixture_parameters.update(
+            self.rng, self.state, self.rows, self.priors
+        )
+
+    def update_rows(self, seeds: np.ndarray, *, fresh: bool = False) -> None:
+        mixture_rows.update_rows(self.rows, self.visits, self.state, seeds, self.moments, fresh)
+
+    def log_likelihood(self) -> np.ndarray:
         seeds = row_seeds(self.rng, len(self.rows.labels))
-        return mixture_rows.log_likelihood(self.rows, self.visits, components, Work.of(components), seeds)
+        return mixture_rows.log_likelihood(self.rows, self.visits, self.state, seeds)

@@ -46,7 +46,7 @@ def variances(values, normals, scale):
 
 
 def sizes(chain):
-    return shared.count_rows(chain.rows, chain.priors.components)[0]
+    return shared.count_rows(chain.rows, chain.priors.components, True)[0]
 
 
 def weight(chain):
@@ -54,8 +54,11 @@ def weight(chain):
 
 
 def level_probability(chain):
-    counts = shared.count_rows(chain.rows, chain.priors.components)[1]
-    return ((chain.state.level_weight + counts - 1) * np.log(chain.state.level_probability)).sum()
+    """Naive Bayes integrates out the unknown levels, so their density is added."""
+    rows, logs, with_gaps = chain.rows, np.log(chain.state.level_probability), "effect" in chain.state._fields
+    counts = shared.count_rows(rows, chain.priors.components, with_gaps)[1]
+    unknown = 0 if with_gaps else logs[rows.labels[:, None], rows.levels][rows.unknown].sum()
+    return ((chain.state.level_weight + counts - 1) * logs).sum() + unknown
 
 
 def mean_variance(chain):

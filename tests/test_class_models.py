@@ -15,7 +15,9 @@ from scipy.special import gammaln, poch
 
 import bayesimpute as bi
 from bayesimpute.kernels.class_parameters import Gamma, count_tables, gamma_above
-from bayesimpute.kernels.row_state import GAP, SEEN, row_seeds
+from bayesimpute.kernels.mixture_levels import update_levels
+from bayesimpute.kernels.mixture_parameters import row_residuals
+from bayesimpute.kernels.row_state import AGAIN, FRESH, GAP, SEEN, row_seeds
 from bayesimpute.table import Table
 
 SMALL = [bi.NaiveBayes(classes=2, concentration=3), bi.Mixture(2, concentration=3, effect_scale=0.5)]
@@ -75,15 +77,15 @@ def as_expectations(table, cells):
 
 
 @both
-@pytest.mark.parametrize("fresh", [False, True])
-def test_rows_match_enumeration(model, fresh):
+@pytest.mark.parametrize("stage", [AGAIN, FRESH])
+def test_rows_match_enumeration(model, stage):
     chain = warm_chain(model, model.coding(coded_table(), MASSES))
     chain.state.level_probability[:] = (
         chain.state.level_probability + chain.neutral_state().level_probability
     ) / 2
     exact, draws, expected = exact_expectations(chain), [], []
     for _ in range(2000):
-        chain.fill(row_seeds(chain.rng, 6), fresh=fresh)
+        chain.fill(row_seeds(chain.rng, 6), stage)
         draws.append(as_expectations(chain.coding.table, chain.cells))
         expected.append(chain.expected.copy())
     one_draw = 1 / len(draws)  # the error where an outcome is too rare to be drawn at all
@@ -129,6 +131,24 @@ def test_whole_posterior_matches_enumeration(model):
         chain.sweep()
         drawn.append(np.eye(4)[int(chain.cells @ [2, 1])])
     assert worst_z([drawn], exact / exact.sum()) < 4
+
+
+def test_level_probabilities_with_the_gaps_summed_out_match_quadrature():
+    model, x = bi.Mixture(1), np.linspace(0, 1.5, 12)
+    chain = warm_chain(model, model.coding(coded_table([x, [0, 0, 1] + [NAN] * 9], [0, 2], {}), {}))
+    chain.set_state({"level_weight": [1.5, 0.7], "mean": 0, "effect": [[0], [1]], "precision": 2})
+    p = np.linspace(0, 1, 2001)[1:-1]
+    fits = stats.norm.pdf(x[3:, None], [0, 1], 0.5**0.5) @ [1 - p, p]
+    observed_only = stats.beta.pdf(p, 0.7 + 1, 1.5 + 2)
+    drawn = []
+    for _ in range(4000):
+        residuals = row_residuals(chain.rows, chain.state)
+        update_levels(
+            chain.rng, chain.rows, chain.state, residuals, row_seeds(chain.rng, 12), chain.moments, True
+        )
+        drawn.append(chain.state.level_probability[0, 1])
+    assert worst_z([drawn], np.average(p, weights=observed_only * fits.prod(axis=0))) < 4
+    assert worst_z([drawn], np.average(p, weights=observed_only)) > 4  # as if every proposal were accepted
 
 
 @pytest.mark.parametrize("floor", [0.1, 4.0, 30.0])
@@ -246,16 +266,19 @@ def test_bad_settings_are_named(make, message):
         impute(TABLES["plain"](), make())
 
 
-@pytest.mark.parametrize("model", [bi.NaiveBayes("g"), bi.Mixture(1, effect_scale=0)], ids=lambda m: m.name)
-def test_pymc_samples_the_same_posterior(model, monkeypatch):
+@pytest.mark.parametrize(
+    ("model", "columns"),
+    [(bi.NaiveBayes("g"), ["x", "g"]), (bi.Mixture(1), ["x", "y"]), (SMALL[1], ["x", "g"])],
+    ids=["naive Bayes", "normal", "mixture"],
+)
+def test_pymc_samples_the_same_posterior(model, columns, monkeypatch):
     # Uncompiled gradients are slow, so NUTS gets short trajectories.
     monkeypatch.setattr("bayesimpute.models.class_model.TREE_DEPTH", 3)
-    columns = ["x", "g"] if model.target else ["x", "y"]
     data = TABLES["plain"]()[columns][:12]
     slow = impute(data, model, sampler="pymc", chains=1, max_sweeps=80)
     check_contract(data, slow)
     fast = impute(data, model)
-    for draws in (lambda fit: fit.cells, lambda fit: fit.parameters["mean"]):
+    for draws in (lambda fit: fit.cells, lambda fit: fit.parameters["mean"].sum(axis=2)):
         assert worst_z(draws(slow.posterior), *mean_and_error(draws(fast.posterior))) < 4.5
     assert slow.impute_new(data[:3])[0].notna().all().all()
     assert slow.to_arviz()["log_likelihood"]["observed"].shape[:2] == (1, 80)

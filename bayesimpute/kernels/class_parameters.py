@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesimpute.kernels.compiler import kernel, unsigned
+from bayesimpute.kernels.compiler import Flag, kernel, unsigned
 from bayesimpute.kernels.row_state import Rows
 
 TINY = 1e-300
@@ -79,14 +79,14 @@ def update_variances(
 
 
 @kernel
-def count_rows(rows: Rows, classes: int) -> tuple[np.ndarray, np.ndarray]:
+def count_rows(rows: Rows, classes: int, with_gaps: Flag) -> tuple[np.ndarray, np.ndarray]:
     """By [class], and by [class, level]. The Dirichlet conditionals add these to their priors."""
     sizes, counts = np.zeros(classes, np.intp), np.zeros((classes, rows.edges[-1]), np.intp)
     for i in range(len(rows.labels)):
         k = unsigned(rows.labels[i])
         sizes[k] += 1
         for j in range(rows.levels.shape[1]):
-            counts[k, unsigned(rows.levels[i, j])] += 1
+            counts[k, unsigned(rows.levels[i, j])] += with_gaps or not rows.unknown[i, j]
     return sizes, counts
 
 
@@ -132,12 +132,13 @@ def update_classes(
     weight: np.ndarray,
     level_weight: np.ndarray,
     probability: np.ndarray,
+    with_gaps: Flag,
 ) -> np.ndarray:
     """The class weights; the level weights, with the probabilities integrated out; those probabilities.
 
-    Returns the classes' sizes.
+    Unless `with_gaps`, unknown levels are integrated out, and must be drawn next. Returns the classes' sizes.
     """
-    sizes, counts = count_rows(rows, len(weight))
+    sizes, counts = count_rows(rows, len(weight), with_gaps)
     for k in range(len(weight)):
         weight[k] = priors.weight + sizes[k]
     dirichlet(rng, weight)
@@ -146,7 +147,10 @@ def update_classes(
         total, rate = 0.0, LEVEL_SHAPE / priors.level_weight
         for level in range(first, last):
             total += level_weight[level]
-        for size in sizes:
+        for k in range(len(weight)):
+            size = 0
+            for level in range(first, last):
+                size += counts[k, level]
             if size:  # minus the logarithm of a Beta(total, size) draw
                 rate += math.log1p(rng.standard_gamma(float(size)) / draw_gamma(rng, Gamma(total, 1.0)))
         for level in range(first, last):

@@ -24,8 +24,6 @@ class Components(NamedTuple):
     log_probability: np.ndarray  # [level, component]
     effect: np.ndarray  # [level, number]
     typical: np.ndarray  # [factor, number, component]: the effect, averaged over the factor's levels
-    pull: np.ndarray  # [component, level, number]: Q times the effect
-    lone: np.ndarray  # [component, level]: the log probability - effect' Q effect / 2
 
 
 @kernel
@@ -33,7 +31,7 @@ def components_of(state: Parameters, edges: np.ndarray) -> Components:
     (count, d), effect, levels = state.mean.shape, state.effect, len(state.effect)
     constant, mean, precision = np.empty(count), np.empty((d, count)), np.empty((d, d, count))
     logs, typical = np.empty((levels, count)), np.zeros((len(edges) - 1, d, count))
-    pull, lone, root = np.zeros((count, levels, d)), np.empty((count, levels)), np.empty((d, d))
+    root = np.empty((d, d))
     for k in range(count):
         for a in range(d):
             mean[a, k] = state.mean[k, a]
@@ -45,13 +43,10 @@ def components_of(state: Parameters, edges: np.ndarray) -> Components:
             constant[k] += math.log(root[a, a])
         for j in range(len(edges) - 1):
             for level in range(unsigned(edges[j]), unsigned(edges[j + 1])):
-                logs[level, k] = lone[k, level] = math.log(state.level_probability[k, level])
+                logs[level, k] = math.log(state.level_probability[k, level])
                 for a in range(d):
                     typical[j, a, k] += state.level_probability[k, level] * effect[level, a]
-                    for b in range(d):
-                        pull[k, level, a] += state.precision[k, a, b] * effect[level, b]
-                    lone[k, level] -= 0.5 * pull[k, level, a] * effect[level, a]
-    return Components(constant, mean, precision, state.level_probability, logs, effect, typical, pull, lone)
+    return Components(constant, mean, precision, state.level_probability, logs, effect, typical)
 
 
 class Row(NamedTuple):

@@ -106,7 +106,9 @@ def _exchange(rng: Generator, effects: np.ndarray, variances: np.ndarray, state:
 @kernel
 def update(rng: Generator, state: Parameters, rows: Rows, priors: Priors) -> bool:
     """Every parameter of the mixture. Returns whether the one Metropolis step, of `pooling`, moved."""
-    sizes = update_classes(rng, rows, priors, state.weight, state.level_weight, state.level_probability)
+    sizes = update_classes(
+        rng, rows, priors, state.weight, state.level_weight, state.level_probability, np.bool_(True)
+    )
     if not rows.numbers.shape[1]:
         return True
     residuals, labels, groups = row_residuals(rows, state), rows.labels, np.empty(len(rows.labels), np.intp)

@@ -17,9 +17,11 @@ from bayesimpute.kernels.mixture_density import (
     weigh,
     work_for,
 )
-from bayesimpute.kernels.row_state import GAP, Expected, Rows, draw_level, normalise, uniform
+from bayesimpute.kernels.row_state import FITTING, FRESH, GAP, Rows, draw_level, normalise, uniform
 
 ENUMERATED = 128  # a row's unknown levels are summed out exactly up to this many combinations
+_TRIES = 40  # at a row that has no state yet
+_JUMPS = 0.5  # the share of a chain's sweeps in which a row with unknown levels jumps
 
 
 @inner_kernel
@@ -74,13 +76,11 @@ def _propose_levels(rows: Rows, row: Row, components: Components, work: Work, st
 
 
 @inner_kernel
-def _jump(
-    rows: Rows, row: Row, components: Components, work: Work, stream: np.ndarray, tries: int, fresh: bool
-) -> None:
+def _jump(rows: Rows, row: Row, components: Components, work: Work, stream: np.ndarray, fresh: bool) -> None:
     """Metropolis steps that change the component and all the gaps at once, so that none pins the others."""
     _weigh_typically(rows, row, components, work)
     current = np.inf if fresh else _misfit(rows, row, rows.labels[row.i], components, work)
-    for _ in range(tries):
+    for _ in range(_TRIES if fresh else 1):
         for u in range(row.unknown):
             work.kept[u] = rows.levels[row.i, work.unknown[u]]
         k = _propose_levels(rows, row, components, work, stream)
@@ -130,12 +130,15 @@ def _draw_component_and_numbers(
 
 
 @inner_kernel
-def _residuals(rows: Rows, row: Row, components: Components, work: Work) -> int:
-    """Set ``work.vector`` to the completed row's residuals in its component, and return that."""
-    k = rows.labels[row.i]
-    for a in range(len(work.vector)):
-        work.vector[a] = rows.numbers[row.i, a] - components.mean[a, k] - work.offset[a]
-    return k
+def _residuals(rows: Rows, row: Row, components: Components, work: Work, out: np.ndarray) -> None:
+    """Of the completed row, in its component."""
+    k = unsigned(rows.labels[row.i])
+    for a in range(len(out)):
+        out[a] = rows.numbers[row.i, a] - components.mean[a, k] - work.known[a]
+    for u in range(row.unknown):
+        level = unsigned(rows.levels[row.i, work.unknown[u]])
+        for a in range(len(out)):
+            out[a] -= components.effect[level, a]
 
 
 @inner_kernel
@@ -143,7 +146,8 @@ def _draw_numbers_singly(
     rows: Rows, row: Row, components: Components, work: Work, stream: np.ndarray
 ) -> None:
     """Draw each missing number given all the rest of the row."""
-    i, k, residual = row.i, _residuals(rows, row, components, work), work.vector
+    i, k, residual = row.i, rows.labels[row.i], work.vector
+    _residuals(rows, row, components, work, residual)
     for place in range(row.gaps):
         a, pull = work.order[place], 0.0
         for b in range(len(residual)):
@@ -157,28 +161,26 @@ def _draw_numbers_singly(
 
 
 @inner_kernel
-def _draw_levels_singly(
-    rows: Rows, row: Row, components: Components, work: Work, stream: np.ndarray, expected: Expected
+def _update_row(
+    rows: Rows,
+    row: Row,
+    components: Components,
+    work: Work,
+    stream: np.ndarray,
+    means: np.ndarray,
+    stage: int,
 ) -> None:
-    """Draw each unknown level given all the rest of the row."""
-    i, k, residual = row.i, unsigned(_residuals(rows, row, components, work)), work.vector
-    effect, d = components.effect, len(work.vector)
-    for u in range(row.unknown):
-        j = work.unknown[u]
-        first, start = rows.edges[j], expected.starts[i, j]
-        shares = expected.shares[start : start + rows.edges[j + 1] - first]
-        for a in range(d):
-            residual[a] += effect[rows.levels[i, j], a]
-        for code in range(len(shares)):
-            level = unsigned(first + code)
-            log_share = components.lone[k, level]
-            for a in range(d):
-                log_share += components.pull[k, level, a] * residual[a]
-            shares[code] = log_share
-        normalise(shares)
-        rows.levels[i, j] = first + draw_level(stream, shares)
-        for a in range(d):
-            residual[a] -= effect[rows.levels[i, j], a]
+    # Each move weighs every component, so a chain that has many sweeps ahead makes only one of them.
+    jumping = row.unknown > 0 and (stage != FITTING or uniform(stream) < _JUMPS)
+    if jumping:
+        _jump(rows, row, components, work, stream, stage == FRESH)
+    if jumping and stage == FITTING:
+        for place in range(row.gaps):
+            means[row.i, work.order[place]] = rows.numbers[row.i, work.order[place]]
+    else:
+        _draw_component_and_numbers(
+            rows, row, components, work, stream, 4 * _TRIES if stage == FRESH else 8, means
+        )
 
 
 @inner_kernel
@@ -188,26 +190,25 @@ def _update_rows(
     components: Components,
     work: Work,
     seeds: np.ndarray,
-    expected: Expected,
-    tries: int,
-    fresh: bool,
+    means: np.ndarray,
+    stage: int,
+    residuals: np.ndarray,
 ) -> None:
     for i in visits:
-        stream, row = seeds[i : i + 1], prepare(rows, i, components, work)
+        row = prepare(rows, i, components, work)
+        _update_row(rows, row, components, work, seeds[i : i + 1], means, stage)
         if row.unknown:
-            _jump(rows, row, components, work, stream, tries, fresh)
-        _draw_component_and_numbers(rows, row, components, work, stream, 4 + 4 * tries, expected.numbers)
-        if row.unknown:
-            _draw_levels_singly(rows, row, components, work, stream, expected)
+            _residuals(rows, row, components, work, residuals[i])
 
 
 @kernel
 def update_rows(
-    rows: Rows, visits: np.ndarray, state: Parameters, seeds: np.ndarray, expected: Expected, fresh: bool
-) -> None:
-    """Update every row's component and gaps. If `fresh`, their current values are only placeholders."""
-    components = components_of(state, rows.edges)
-    _update_rows(rows, visits, components, work_for(components), seeds, expected, 40 if fresh else 1, fresh)
+    rows: Rows, visits: np.ndarray, state: Parameters, seeds: np.ndarray, means: np.ndarray, stage: int
+) -> np.ndarray:
+    """Update every row's component and gaps. Returns the residuals of the rows that have unknown levels."""
+    components, residuals = components_of(state, rows.edges), np.empty(rows.numbers.shape)
+    _update_rows(rows, visits, components, work_for(components), seeds, means, stage, residuals)
+    return residuals
 
 
 @inner_kernel

@@ -71,7 +71,9 @@ def shared_conditional(state: Parameters, sizes: np.ndarray, priors: Priors, a: 
 @kernel
 def update(rng: Generator, state: Parameters, rows: Rows, priors: Priors) -> None:
     """Every parameter. The gaps must be drawn next."""
-    sizes = update_classes(rng, rows, priors, state.weight, state.level_weight, state.level_probability)
+    sizes = update_classes(
+        rng, rows, priors, state.weight, state.level_weight, state.level_probability, np.bool_(False)
+    )
     update_variances(rng, state.mean, sizes, priors.mean_scale, state.mean_variance)
     moments = class_moments(rows, len(sizes))
     for a, floor in enumerate(priors.floors):

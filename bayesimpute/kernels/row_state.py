@@ -10,6 +10,8 @@ from bayesimpute.kernels.hashing import GOLDEN, uniform_of
 from bayesimpute.kernels.linalg import summed
 
 SEEN, GAP, UNDER_MASS = 0, 1, 2  # a number is observed, missing, or latent because the cell is a point mass
+# How rows are being filled: by a chain, or under fixed parameters, from placeholders or from earlier draws.
+FITTING, FRESH, AGAIN = range(3)
 _TAYLOR = tuple(1 / math.factorial(power) for power in range(9, -1, -1))
 
 

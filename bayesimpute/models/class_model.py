@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesimpute.graphs.row_coding import RowCoding, find_masses
 from bayesimpute.kernels.class_parameters import Priors
-from bayesimpute.kernels.row_state import row_seeds
+from bayesimpute.kernels.row_state import AGAIN, FRESH, row_seeds
 from bayesimpute.models.base import Model
 from bayesimpute.sampling.chains import Schedule, run_chains
 from bayesimpute.sampling.class_chains import ClassChain
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 MAX_COMPONENTS = 1000
 _SNAPSHOT_BYTES = 16e6
+_THREADED_CELLS = 3000
 _STARTING_UPDATES = 10
 # NUTS alternates with the classes, and empty ones have long flat tails: longer paths only cost time.
 TREE_DEPTH = 6
@@ -72,7 +73,9 @@ class ClassModel(Model):
         if run.sampler == "pymc":
             return _with_masses(self._sample_graph(coding, start, run), coding)
         warmup = min(settings["warmup"], 2 * (run.max_sweeps or settings["warmup"]))
-        schedule = Schedule(warmup, settings["sweeps"], 2 * settings["sweeps"], _SNAPSHOT_BYTES)
+        schedule = Schedule(
+            warmup, settings["sweeps"], 2 * settings["sweeps"], _SNAPSHOT_BYTES, _THREADED_CELLS
+        )
         return _with_masses(run_chains(start, table, run, schedule), coding)
 
     def sample_new(self, fitted: Table, posterior: Posterior, rows: Table, run: Run) -> Posterior:
@@ -85,12 +88,12 @@ class ClassModel(Model):
         used = spaced(chains, count, min(chains * count, _SUMMARY_PARAMETERS))
         for _ in self._states(chain, posterior, used):
             for step in range(-(-_SUMMARY_STEPS * _SUMMARY_PARAMETERS // len(used))):
-                chain.fill(row_seeds(chain.rng, rows.n_rows, common=True), fresh=not step)
+                chain.fill(row_seeds(chain.rng, rows.n_rows, common=True), AGAIN if step else FRESH)
                 draws.append(chain.cells.astype(np.float32))
                 expected += chain.expected
         tables, rng = np.empty((1, m, rows.n_cells)), run.generator(0)
         for k in self._states(chain, posterior, posterior.chosen):
-            chain.fill(row_seeds(rng, rows.n_rows, common=run.common_noise), fresh=True)
+            chain.fill(row_seeds(rng, rows.n_rows, common=run.common_noise), FRESH)
             tables[0, k] = chain.cells
         summary = summarise(rows, draws, expected / len(draws))
         return replace(Posterior.from_draws(rows, tables, m), summary=summary)

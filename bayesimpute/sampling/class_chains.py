@@ -17,7 +17,8 @@ from bayesimpute.kernels import (
 )
 from bayesimpute.kernels.class_cells import read_cells
 from bayesimpute.kernels.class_parameters import Priors
-from bayesimpute.kernels.row_state import SEEN, row_seeds
+from bayesimpute.kernels.mixture_levels import update_levels
+from bayesimpute.kernels.row_state import FITTING, SEEN, row_seeds
 
 _EM_STEPS = 15
 
@@ -73,11 +74,11 @@ class ClassChain(ABC):
 
     def sweep(self) -> None:
         self.update_parameters()
-        self.fill(row_seeds(self.rng, len(self.rows.labels)))
+        self.fill(row_seeds(self.rng, len(self.rows.labels)), FITTING)
 
-    def fill(self, seeds: np.ndarray, *, fresh: bool = False) -> None:
+    def fill(self, seeds: np.ndarray, stage: int) -> None:
         """`update_rows`, and carry the result to `cells` and `expected`."""
-        self.update_rows(seeds, fresh=fresh)
+        self.update_rows(seeds, stage)
         read_cells(self.coding.places, self.rows, self.moments, self.cells, self.expected)
 
     def set_state(self, values: dict[str, np.ndarray]) -> None:
@@ -97,8 +98,8 @@ class ClassChain(ABC):
         """Draw `state` given the rows."""
 
     @abstractmethod
-    def update_rows(self, seeds: np.ndarray, *, fresh: bool = False) -> None:
-        """Draw the classes and gaps given `state`; if `fresh`, with no regard to their current values."""
+    def update_rows(self, seeds: np.ndarray, stage: int) -> None:
+        """Draw the classes and gaps given `state`, which only the stage `FITTING` may change."""
 
     @abstractmethod
     def log_likelihood(self) -> np.ndarray:
@@ -113,7 +114,7 @@ class NaiveBayesChain(ClassChain):
     def update_parameters(self) -> None:
         naive_bayes_parameters.update(self.rng, self.state, self.rows, self.priors)
 
-    def update_rows(self, seeds: np.ndarray, *, fresh: bool = False) -> None:
+    def update_rows(self, seeds: np.ndarray, stage: int) -> None:
         naive_bayes_rows.update_rows(
             self.rows, self.visits, self.state, self.coding.known, seeds, self.moments
         )
@@ -140,8 +141,10 @@ class MixtureChain(ClassChain):
             self.rng, self.state, self.rows, self.priors
         )
 
-    def update_rows(self, seeds: np.ndarray, *, fresh: bool = False) -> None:
-        mixture_rows.update_rows(self.rows, self.visits, self.state, seeds, self.moments, fresh)
+    def update_rows(self, seeds: np.ndarray, stage: int) -> None:
+        rows, state = self.rows, self.state
+        residuals = mixture_rows.update_rows(rows, self.visits, state, seeds, self.moments.numbers, stage)
+        update_levels(self.rng, rows, state, residuals, seeds, self.moments, stage == FITTING)
 
     def log_likelihood(self) -> np.ndarray:
         seeds = row_seeds(self.rng, len(self.rows.labels))

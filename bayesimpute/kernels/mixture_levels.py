@@ -1,0 +1,133 @@
+"""The mixture's update of unknown levels, a factor at a time, given each row's component and numbers."""
+
+import math
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesimpute.kernels.class_parameters import dirichlet
+from bayesimpute.kernels.compiler import inner_kernel, kernel, unsigned
+from bayesimpute.kernels.mixture_covariances import Parameters
+from bayesimpute.kernels.row_state import Expected, Rows, draw_level
+
+
+@kernel
+def _pulls(effects: np.ndarray, precisions: np.ndarray) -> np.ndarray:
+    """[component, level, number + 1]: Q e for the level's effect e, and last -e'Q e / 2."""
+    count, d = effects.shape
+    pulls = np.zeros((len(precisions), count, d + 1))
+    for k in range(len(precisions)):
+        for level in range(count):
+            for a in range(d):
+                pull = 0.0
+                for b in range(d):
+                    pull += precisions[k, a, b] * effects[level, b]
+                pulls[k, level, a] = pull
+                pulls[k, level, d] -= 0.5 * pull * effects[level, a]
+    return pulls
+
+
+@inner_kernel
+def _add_effect(rows: Rows, i: int, j: int, state: Parameters, sign: float, residuals: np.ndarray) -> None:
+    level = unsigned(rows.levels[i, j])
+    for a in range(residuals.shape[1]):
+        residuals[i, a] += sign * state.effect[level, a]
+
+
+@inner_kernel
+def _likelihoods(pulls: np.ndarray, residual: np.ndarray, fits: np.ndarray) -> None:
+    """Of a row's numbers at each level, over the largest. `residual` leaves out the factor's effect."""
+    d, top = len(residual), -np.inf
+    for level in range(len(fits)):
+        fit = pulls[level, unsigned(d)]
+        for a in range(d):
+            fit += pulls[level, a] * residual[a]
+        fits[level], top = fit, max(top, fit)
+    for level in range(len(fits)):
+        fits[level] = math.exp(fits[level] - top)
+
+
+@kernel
+def _renew_probabilities(rng: Generator, rows: Rows, j: int, state: Parameters, fits: np.ndarray) -> None:
+    """A Metropolis step for factor j's probabilities in each component, with its gaps summed out.
+
+    Given their own fills, those of a component with few observed levels could hardly move. The proposal is
+    the posterior given the observed levels alone, so the ratio is that of the incomplete rows' numbers.
+    """
+    first, (count, _), width = rows.edges[j], state.mean.shape, fits.shape[1]
+    proposal, gains, gap = np.empty((count, width)), np.zeros(count), 0
+    for k in range(count):
+        for level in range(width):
+            proposal[k, level] = state.level_weight[first + level]
+    for i in range(len(rows.labels)):
+        proposal[unsigned(rows.labels[i]), unsigned(rows.levels[i, j] - first)] += not rows.unknown[i, j]
+    for k in range(count):
+        dirichlet(rng, proposal[k])
+    for i in range(len(rows.labels)):
+        if rows.unknown[i, j]:
+            k, old, new = unsigned(rows.labels[i]), 0.0, 0.0
+            for level in range(width):
+                old += fits[gap, level] * state.level_probability[k, unsigned(first + level)]
+                new += fits[gap, level] * proposal[k, level]
+            gains[k] += math.log(new / old)
+            gap += 1
+    for c in range(count):
+        for level in range(width if gains[c] > -rng.standard_exponential() else 0):
+            state.level_probability[c, first + level] = proposal[c, level]
+
+
+@inner_kernel
+def _weigh(
+    rows: Rows, j: int, state: Parameters, pulls: np.ndarray, residuals: np.ndarray, fits: np.ndarray
+) -> None:
+    gap = 0
+    for i in range(len(rows.labels)):
+        if rows.unknown[i, j]:
+            _add_effect(rows, i, j, state, 1.0, residuals)
+            _likelihoods(pulls[rows.labels[i]], residuals[i], fits[gap])
+            gap += 1
+
+
+@inner_kernel
+def _draw(
+    rows: Rows, j: int, state: Parameters, seeds: np.ndarray, residuals: np.ndarray, fits: np.ndarray
+) -> None:
+    """The `fits` become each gap's level probabilities."""
+    gap, first = 0, rows.edges[j]
+    for i in range(len(rows.labels)):
+        if rows.unknown[i, j]:
+            shares, k, total = fits[gap], unsigned(rows.labels[i]), 0.0
+            for level in range(len(shares)):
+                shares[level] *= state.level_probability[k, unsigned(first + level)]
+                total += shares[level]
+            for level in range(len(shares)):
+                shares[level] /= total
+            rows.levels[i, j] = first + draw_level(seeds[i : i + 1], shares)
+            _add_effect(rows, i, j, state, -1.0, residuals)
+            gap += 1
+
+
+@kernel
+def update_levels(
+    rng: Generator,
+    rows: Rows,
+    state: Parameters,
+    residuals: np.ndarray,
+    seeds: np.ndarray,
+    expected: Expected,
+    fitting: bool,
+) -> None:
+    """Draw each unknown level given the rest of its row and, if `fitting`, its probabilities too."""
+    start = 0
+    for j in range(rows.levels.shape[1]):
+        effects, gaps = state.effect[rows.edges[j] : rows.edges[j + 1]], 0
+        for i in range(len(rows.labels)):
+            gaps += rows.unknown[i, j]
+        if not gaps:
+            continue
+        fits = expected.shares[start : start + gaps * len(effects)].reshape(gaps, len(effects))
+        start += fits.size
+        _weigh(rows, j, state, _pulls(effects, state.precision), residuals, fits)
+        if fitting:
+            _renew_probabilities(rng, rows, j, state, fits)
+        _draw(rows, j, state, seeds, residuals, fits)

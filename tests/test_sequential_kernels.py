@@ -15,6 +15,7 @@ from sequential_tables import BOUNDS, mixed
 
 import bayesimpute as bi
 from bayesimpute.graphs.regressions import INTERCEPT, NOISE, SLOPE, Regressions
+from bayesimpute.kernels.row_state import FRESH
 from bayesimpute.kernels.sequential_parameters import log_posterior
 from bayesimpute.kernels.sequential_rows import Work, fill_row, log_density, update_rows
 from bayesimpute.sampling.sequential_chain import SequentialChain
@@ -127,7 +128,7 @@ def worst_drift(chain, count=400, sweeps=6):
         values = dict(zip(names, draw, strict=True))
         set_parameters(chain, values)
         update_rows(
-            chain.rng, network(chain.regressions, values), chain.rows, everything, chain.work, 0, True
+            chain.rng, network(chain.regressions, values), chain.rows, everything, chain.work, 0, FRESH
         )
         chain.read(everything=True)
         before.append(features(chain))

@@ -24,14 +24,16 @@ def log_mass(low: float, high: float) -> float:
 
 
 @inner_kernel
-def log_total(logs: np.ndarray, first: Index, last: int, weights: np.ndarray) -> float:
-    """The logarithm of the sum of ``exp(logs[first:last])``. Their shares of it go to `weights`."""
-    top, total = -np.inf, 0.0
-    for k in range(first, last):
-        top = max(top, logs[k])
-    for k in range(first, last):
-        weights[k - first] = math.exp(logs[k] - top) if logs[k] != top else 1.0
-        total += weights[k - first]
-    for k in range(last - first):
-        weights[k] /= total
-    return top + math.log(total)
+def exponentiate(logs: np.ndarray, first: Index, last: int, weights: np.ndarray) -> tuple[float, float]:
+    """Write ``exp(logs[first:last] - top)`` to `weights`. Returns top, the largest log, and their sum."""
+    if last - first == 2:
+        ahead = logs[first + 1] > logs[first]
+        weights[int(ahead)], weights[1 - ahead] = 1.0, math.exp(-abs(logs[first + 1] - logs[first]))
+        return logs[first + ahead], weights[0] + weights[1]
+    top, total, own = -np.inf, 0.0, logs[first:last]
+    for log in own:
+        top = max(top, log)
+    for k in range(len(own)):
+        weights[k] = math.exp(own[k] - top)
+        total += weights[k]
+    return top, total

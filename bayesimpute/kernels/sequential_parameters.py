@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesimpute.kernels.compiler import kernel, vector_kernel
-from bayesimpute.kernels.densities import FAR, LOG_ROOT_TWO_PI, log_mass, log_total
+from bayesimpute.kernels.densities import FAR, LOG_ROOT_TWO_PI, exponentiate, log_mass
 from bayesimpute.kernels.draws import categorical, truncated_quantile
 from bayesimpute.kernels.linalg import solve_lower, solve_upper
 
@@ -61,14 +61,17 @@ def score(limits: np.ndarray, outcome: np.ndarray, values: np.ndarray) -> float:
     """The log-likelihood. Each of the channels' `values` is replaced with the derivative in it."""
     (count, n), total = values.shape, 0.0
     if not len(limits):
-        logs, shares = np.empty(count), np.empty(count)
+        logs, shares, product = np.empty(count), np.empty(count), 1.0
         for i in range(n):
             for k in range(count):
                 logs[k] = values[k, i]
-            total += logs[int(outcome[i])] - log_total(logs, np.intp(0), count, shares)
+            top, odds = exponentiate(logs, np.intp(0), count, shares)
+            total, product = total + logs[int(outcome[i])] - top, product * odds
+            if product > 1e250:  # logarithms are slow
+                total, product = total - math.log(product), 1.0
             for k in range(count):
-                values[k, i] = (k == outcome[i]) - shares[k]
-        return total
+                values[k, i] = (k == outcome[i]) - shares[k] * (1.0 / odds)
+        return total - math.log(product)
     excess = math.exp(values[1, 0])
     inverse = 1.0 / (limits[FLOOR] + excess)
     for i in range(n):
@@ -101,7 +104,7 @@ def simulate(limits: np.ndarray, values: np.ndarray, uniforms: np.ndarray) -> np
         else:
             for k in range(count):
                 logs[k] = values[k, i]
-            log_total(logs, np.intp(0), count, shares)
+            exponentiate(logs, np.intp(0), count, shares)
             outcome[i] = categorical(uniforms[i], shares)
     return outcome
 

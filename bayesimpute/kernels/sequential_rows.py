@@ -11,9 +11,12 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesimpute.kernels.compiler import Index, inner_kernel, kernel, unsigned
-from bayesimpute.kernels.densities import LOG_ROOT_TWO_PI, log_mass, log_total
+from bayesimpute.kernels.densities import LOG_ROOT_TWO_PI, exponentiate, log_mass
 from bayesimpute.kernels.draws import categorical, truncated_normal
 from bayesimpute.kernels.linalg import cholesky, solve_lower, solve_upper
+from bayesimpute.kernels.row_state import AGAIN, FITTING, FRESH
+
+_CHANCE = 1 / 3  # of each move for hard rows, in a chain that has many sweeps ahead
 
 
 class Network(NamedTuple):
@@ -86,7 +89,8 @@ def _score(net: Network, point: Point, first: Index, shares: np.ndarray) -> floa
             if low > -np.inf or high < np.inf:
                 term -= log_mass((low - mean) / sd, (high - mean) / sd)
         else:
-            term = point.linear[slot + int(value)] - log_total(point.linear, slot, net.starts[i + 1], shares)
+            top, odds = exponentiate(point.linear, slot, net.starts[i + 1], shares)
+            term = point.linear[slot + int(value)] - top - math.log(odds)
         point.terms[i] = term
         total += term
     return total
@@ -134,7 +138,7 @@ def _draw_forward(
                 max(mean + sd * truncated_normal(rng, (low - mean) / sd, (high - mean) / sd), low), high
             )
         else:
-            log_total(point.linear, slot, net.starts[i + 1], shares)
+            exponentiate(point.linear, slot, net.starts[i + 1], shares)
             value = float(categorical(rng.random(), shares[: net.starts[i + 1] - slot]))
         _move(net, point, i, value)
 
@@ -202,70 +206,87 @@ def _jump(rng: Generator, net: Network, i: int, count: int, work: Work, density:
 
 
 @inner_kernel
-def _draw_level(rng: Generator, net: Network, i: int, work: Work) -> float:
+def _draw_level(rng: Generator, net: Network, i: int, work: Work, density: float) -> float:
     """A Gibbs step. Returns the row's log-density."""
-    levels, point = net.starts[i + 1] - net.starts[i], work.current
+    levels, was = net.starts[i + 1] - net.starts[i], work.current.values[i]
+    _copy(work.current, work.trial)
     for k in range(levels):
-        _move(net, point, i, float(k))
-        work.logs[k] = _score(net, point, i, work.shares)
-    log_total(work.logs, np.intp(0), levels, work.shares)
-    _move(net, point, i, float(categorical(rng.random(), work.shares[:levels])))
-    return _score(net, point, i, work.shares)
+        work.logs[k] = density
+        if k != was:
+            _move(net, work.trial, i, float(k))
+            work.logs[k] = _score(net, work.trial, i, work.shares)
+    exponentiate(work.logs, np.intp(0), levels, work.shares)
+    level = float(categorical(rng.random(), work.shares[:levels]))
+    if level == was:
+        return density
+    _move(net, work.current, i, level)
+    return _score(net, work.current, i, work.shares)
 
 
 @inner_kernel
-def _sweep(rng: Generator, net: Network, missing: np.ndarray, count: int, work: Work) -> None:
-    """Three Metropolis-Hastings moves, each strong where the others are weak, and Gibbs steps for levels."""
-    current, trial, first = work.current, work.trial, np.intp(0)
+def _start_afresh(
+    rng: Generator, net: Network, missing: np.ndarray, first: Index, work: Work, density: float
+) -> float:
+    """Propose all gaps from their own regressions: exact if nothing observed comes after them."""
+    _copy(work.current, work.trial)
+    _draw_forward(rng, net, work.trial, missing, work.shares)
+    proposed, ratio = _score(net, work.trial, first, work.shares), 0.0
+    for i in range(first, len(missing)):
+        ratio += 0.0 if missing[i] else work.trial.terms[i] - work.current.terms[i]
+    if not ratio > -rng.standard_exponential():
+        return density
+    _copy(work.trial, work.current)
+    return proposed
+
+
+@inner_kernel
+def _walk(rng: Generator, net: Network, i: int, scale: float, work: Work, density: float) -> float:
+    """A random walk, for a numeric gap that is hemmed in by bounds or by levels."""
+    _copy(work.current, work.trial)
+    _move(net, work.trial, i, work.trial.values[i] + 3.0 * scale * rng.random() * rng.standard_normal())
+    proposed = _score(net, work.trial, i, work.shares)
+    if not proposed - density > -rng.standard_exponential():
+        return density
+    _copy(work.trial, work.current)
+    return proposed
+
+
+@inner_kernel
+def _sweep(rng: Generator, net: Network, missing: np.ndarray, count: int, work: Work, chance: float) -> None:
+    """Gibbs steps for the levels, one joint step for the numbers and, by `chance`, moves for hard rows."""
+    first, a = np.intp(0), 0
     while not missing[first]:
         first += 1
-    density = _score(net, current, first, work.shares)
-    # All gaps afresh: exact if nothing observed comes after them.
-    _copy(current, trial)
-    _draw_forward(rng, net, trial, missing, work.shares)
-    proposed, ratio = _score(net, trial, first, work.shares), 0.0
-    for i in range(first, len(missing)):
-        ratio += 0.0 if missing[i] else trial.terms[i] - current.terms[i]
-    if ratio > -rng.standard_exponential():
-        _copy(trial, current)
-        density = proposed
-    a = 0
+    density = _score(net, work.current, first, work.shares)
+    if rng.random() < chance:
+        density = _start_afresh(rng, net, missing, first, work, density)
     for i in range(first, len(missing)):
         if not missing[i]:
             continue
-        if net.noise[i] > 0.0:  # a random walk, for gaps hemmed in by bounds or by levels
-            _copy(current, trial)
-            _move(
-                net,
-                trial,
-                i,
-                trial.values[i] + 3.0 * rng.random() * rng.standard_normal() / work.factor[a, a],
-            )
-            proposed = _score(net, trial, i, work.shares)
-            if proposed - density > -rng.standard_exponential():
-                _copy(trial, current)
-                density = proposed
-            a += 1
-        else:
-            density = _draw_level(rng, net, i, work)
-        if count and (net.noise[i] == 0.0 or a == 1):
+        numeric, rare = net.noise[i] > 0.0, rng.random() < chance
+        if numeric and rare:
+            density = _walk(rng, net, i, 1.0 / work.factor[a, a], work, density)
+        if not numeric:
+            density = _draw_level(rng, net, i, work, density)
+        a += numeric
+        if count and (a == 1 if numeric else rare):
             density = _jump(rng, net, i, count, work, density)
 
 
 @kernel
 def update_rows(
-    rng: Generator, net: Network, rows: np.ndarray, missing: np.ndarray, work: Work, sweeps: int, fresh: bool
+    rng: Generator, net: Network, rows: np.ndarray, missing: np.ndarray, work: Work, sweeps: int, stage: int
 ) -> None:
-    """Update ``rows[row, field]`` where `missing`. If `fresh`, their current values are only placeholders."""
+    """Update ``rows[row, field]`` where `missing`."""
     for r in range(len(rows)):
         if not missing[r].any():
             continue
         _load(net, rows[r], work.current)
         count = _factorise(net, missing[r], work)
-        if fresh:
+        if stage == FRESH:
             _draw_forward(rng, net, work.current, missing[r], work.shares)
         for _ in range(sweeps):
-            _sweep(rng, net, missing[r], count, work)
+            _sweep(rng, net, missing[r], count, work, _CHANCE if stage == FITTING else 1.0)
         for i in range(rows.shape[1]):
             rows[r, i] = work.current.values[i]
 
@@ -282,6 +303,6 @@ def fill_row(
     for d in range(len(out)):
         net = Network(nets.starts, nets.limits, nets.effects[d], nets.intercepts[d], nets.noise[d])
         for sweep in range(out.shape[1]):
-            update_rows(rng, net, row, missing, work, 1 if sweep else warmup + 1, not sweep)
+            update_rows(rng, net, row, missing, work, 1 if sweep else warmup + 1, AGAIN if sweep else FRESH)
             for i in range(len(given)):
                 out[d, sweep, i] = row[0, i]

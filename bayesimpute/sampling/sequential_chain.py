@@ -7,6 +7,7 @@ from numpy.random import Generator
 
 from bayesimpute.graphs.regressions import INTERCEPT, NOISE, SLOPE, Equation, Priors, Regressions
 from bayesimpute.kernels import sequential_parameters as kernels
+from bayesimpute.kernels.row_state import FITTING
 from bayesimpute.kernels.sequential_rows import Work, update_rows
 from bayesimpute.sampling.sequential_rows import network
 
@@ -97,7 +98,7 @@ class SequentialChain:
         self.update_parameters()
         if self.cells.size:
             net = network(self.regressions, self.parameters())
-            update_rows(self.rng, net, self.rows, self.missing, self.work, 1, False)
+            update_rows(self.rng, net, self.rows, self.missing, self.work, 1, FITTING)
             self.read()
 
     def update_parameters(self) -> None:

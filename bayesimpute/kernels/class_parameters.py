@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesimpute.kernels.compiler import Flag, kernel, unsigned
+from bayesimpute.kernels.compiler import Flag, inner_kernel, kernel, unsigned
 from bayesimpute.kernels.row_state import Rows
 
 TINY = 1e-300
@@ -35,7 +35,7 @@ class Gamma(NamedTuple):
     rate: float
 
 
-@kernel
+@inner_kernel
 def draw_gamma(rng: Generator, gamma: Gamma) -> float:
     return max(rng.standard_gamma(gamma.shape) / gamma.rate, TINY)
 
@@ -90,7 +90,7 @@ def count_rows(rows: Rows, classes: int, with_gaps: Flag) -> tuple[np.ndarray, n
     return sizes, counts
 
 
-@kernel
+@inner_kernel
 def count_tables(rng: Generator, customers: int, weight: float) -> int:
     """A draw of the tables in a Chinese restaurant (Teh and others, 2006).
 
@@ -107,7 +107,7 @@ def count_tables(rng: Generator, customers: int, weight: float) -> int:
     return tables
 
 
-@kernel
+@inner_kernel
 def dirichlet(rng: Generator, weights: np.ndarray) -> None:
     """Replace the weights with a draw. It goes through logarithms, so that small weights are safe."""
     for k, weight in enumerate(weights):

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from bayesimpute.kernels.compiler import kernel, vector_kernel
+from bayesimpute.kernels.compiler import inner_kernel, kernel, vector_kernel
 
 PRODUCT, BORROWED = -1, -2
 PRODUCT_LIMIT = np.float32(4)  # factors of a product are clipped here, so that it cannot run away
 
 
-@kernel
+@inner_kernel
 def interpolate(x: float, knots: np.ndarray, values: np.ndarray) -> float:
     """The broken line through the points, continued straight at both ends."""
     k = 0
@@ -17,7 +17,7 @@ def interpolate(x: float, knots: np.ndarray, values: np.ndarray) -> float:
     return values[k] + (x - knots[k]) * (values[k + 1] - values[k]) / (knots[k + 1] - knots[k])
 
 
-@kernel
+@inner_kernel
 def write_numbers(
     features: np.ndarray,
     first: int,

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesimpute.kernels.compiler import kernel
+from bayesimpute.kernels.compiler import inner_kernel, kernel
 
 _ROOT_HALF = math.sqrt(0.5)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
@@ -65,7 +65,7 @@ def truncated_quantile(u: float, low: float, high: float) -> float:
     return sign * min(max(normal_quantile(below + u * (above - below)), low), high)
 
 
-@kernel
+@inner_kernel
 def truncated_normal(rng: Generator, low: float, high: float) -> float:
     """A standard normal draw within [low, high]."""
     if low < 0.5 and high > -0.5 and high - low > 1.0:
@@ -76,7 +76,7 @@ def truncated_normal(rng: Generator, low: float, high: float) -> float:
     return truncated_quantile(rng.random(), low, high)
 
 
-@kernel
+@inner_kernel
 def categorical(u: float, weights: np.ndarray) -> int:
     """The level at quantile u of the distribution proportional to `weights`."""
     total = 0.0

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from bayesimpute.kernels.compiler import kernel
+from bayesimpute.kernels.compiler import inner_kernel, kernel
 from bayesimpute.kernels.draws import categorical
 
 GAP_RATE = 0.25  # the gaps between cut points are exponential; the first cut is 0
@@ -13,7 +13,7 @@ _JOIN = 0.64  # where the two halves of the envelope meet
 _LEVY_MASS = 2.0 * math.erfc(1.0 / math.sqrt(2.0 * _JOIN))
 
 
-@kernel
+@inner_kernel
 def polya_gamma(rng: Generator, logit: float) -> float:
     """An exact PG(1, logit) draw, by Devroye's series method.
 
@@ -126,7 +126,7 @@ def total_odds(surfaces: np.ndarray, odds: np.ndarray, total: np.ndarray) -> Non
             total[i] += odds[k, i]
 
 
-@kernel
+@inner_kernel
 def weigh_level(
     rng: Generator,
     codes: np.ndarray,
@@ -165,7 +165,7 @@ def close_level(
         total[i] += odds[k, i]
 
 
-@kernel
+@inner_kernel
 def draw_levels(shares: np.ndarray, uniform: np.ndarray, codes: np.ndarray) -> None:
     for i in range(len(codes)):
         codes[i] = categorical(uniform[i], shares[i])

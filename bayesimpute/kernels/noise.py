@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesimpute.kernels.compiler import kernel, vector_kernel
+from bayesimpute.kernels.compiler import inner_kernel, kernel, vector_kernel
 from bayesimpute.kernels.design import interpolate
 from bayesimpute.kernels.draws import normal_cdf, truncated_quantile
 from bayesimpute.kernels.linalg import summed
@@ -50,7 +50,7 @@ def precisions(design: np.ndarray, noise: Noise, count: int, out: np.ndarray) ->
     add_trees(design, noise.forest, out, count >= 0)
 
 
-@kernel
+@inner_kernel
 def weigh_rows(
     rng: Generator,
     design: np.ndarray,
@@ -173,7 +173,7 @@ def _update_variance_trees(
             errors[i] = alone[i] * (ONE - share[i] + share[i] * leaf)
 
 
-@kernel
+@inner_kernel
 def draw_numbers(
     centre: np.ndarray,
     precision: np.ndarray,

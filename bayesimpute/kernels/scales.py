@@ -2,10 +2,10 @@
 
 from numpy.random import Generator
 
-from bayesimpute.kernels.compiler import kernel
+from bayesimpute.kernels.compiler import inner_kernel
 
 
-@kernel
+@inner_kernel
 def half_cauchy_variance(
     rng: Generator, variance: float, scale: float, count: float, squares: float
 ) -> float:

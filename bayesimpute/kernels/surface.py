@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesimpute.kernels.compiler import kernel, vector_kernel
+from bayesimpute.kernels.compiler import inner_kernel, kernel, vector_kernel
 from bayesimpute.kernels.linalg import cholesky, solve_lower, solve_upper
 from bayesimpute.kernels.scales import half_cauchy_variance
 from bayesimpute.kernels.trees import (
@@ -105,7 +105,7 @@ def cross_products(
                     gram[a + k // 4, b + k % 4] += block[k]
 
 
-@kernel
+@inner_kernel
 def prior_precision(surface: Surface, prior: SurfacePrior, a: int) -> float:
     if a == 0:
         return prior.intercept**-2

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesimpute.kernels.compiler import kernel, vector_kernel
+from bayesimpute.kernels.compiler import inner_kernel, kernel, vector_kernel
 
 DEPTH = 3
 PLACE, SOFTNESS, SLOPE, OFFSET = range(4)
@@ -53,7 +53,7 @@ def add_trees(design: np.ndarray, forest: Forest, out: np.ndarray, multiply: boo
             out[i] = out[i] * (ONE - share + share * leaf) if multiply else out[i] + share * leaf
 
 
-@kernel
+@inner_kernel
 def propose_split(
     rng: Generator, forest: Forest, prior: SplitPrior, t: int, d: int, soft: bool, split: np.ndarray
 ) -> int:
@@ -93,7 +93,7 @@ def _reflect(u: float) -> float:
     return 1.0 - abs(1.0 - abs(u))
 
 
-@kernel
+@inner_kernel
 def _draw_variable(rng: Generator, cumulative: np.ndarray) -> int:
     u = rng.random() * cumulative[-1]
     low, high = 0, len(cumulative) - 1
@@ -143,7 +143,7 @@ def compare_splits(
     sums[1, 3] = s6
 
 
-@kernel
+@inner_kernel
 def accept_split(forest: Forest, t: int, d: int, variable: int, split: np.ndarray) -> None:
     forest.variables[t, d] = variable
     for k in range(4):

@@ -24,3 +24,16 @@ def mean_and_error(draws):
 def worst_z(draws, expected, expected_error=0.0):
     mean, error = mean_and_error(draws)
     return np.max(np.abs(mean - expected) / np.maximum(np.hypot(error, expected_error), 1e-12))
+
+
+def assert_finite_density(graph):
+    """At a point that needs no compiled starting values."""
+    point = {}
+    for rv in graph.free_RVs:
+        value = graph.rvs_to_values[rv]
+        shape = [len(graph.coords[dim]) for dim in graph.named_vars_to_dims.get(rv.name, ())]
+        if value.name.endswith("simplex__"):
+            shape[-1] -= 1
+        point[value.name] = np.zeros(shape, value.dtype)
+    terms = graph.compile_logp(sum=False)(point) if point else []
+    assert all(np.isfinite(term).all() for term in terms)

@@ -10,9 +10,9 @@ from functools import cache, partial
 import numpy as np
 import pymc as pm
 import pytest
-from awkward import TABLES
+from awkward import TABLES, check_contract, impute
 from class_tables import BOUNDS, MASSES, coded_table, warm_chain
-from graph_checks import uncompiled  # noqa: F401
+from graph_checks import assert_finite_density, uncompiled  # noqa: F401
 from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 
@@ -334,6 +334,18 @@ def test_b_catches_a_planted_bug(name):
     assert z > critical
 
 
+@pytest.mark.parametrize("name", TABLES)
+@pytest.mark.parametrize("model", [bi.NaiveBayes(), bi.Mixture()], ids=lambda model: model.name)
+def test_awkward_tables_have_a_finite_density(model, name):
+    assert_finite_density(model.build(TABLES[name]()))
+
+
+@pytest.mark.parametrize("name", ["zeros", "categories only"])
+@pytest.mark.parametrize("model", ["naive_bayes", "mixture"])
+def test_pymc_meets_the_contract(model, name):
+    check_contract(TABLES[name](), impute(TABLES[name](), model, sampler="pymc", max_sweeps=4, chains=1))
+
+
 @pytest.mark.parametrize(
     ("model", "table"),
     [
@@ -344,7 +356,7 @@ def test_b_catches_a_planted_bug(name):
         (bi.Mixture(2, effect_scale=0), "exact copy"),
     ],
 )
-def test_graphs_of_awkward_tables(model, table):
+def test_prior_predictive_draws(model, table):
     data = TABLES[table]()
     graph = model.build(data)
     assert np.isfinite(graph.compile_logp()(graph.initial_point()))

@@ -5,21 +5,12 @@ import pandas as pd
 import pymc as pm
 import pytest
 from awkward import TABLES, check_contract, impute
-from graph_checks import uncompiled  # noqa: F401
+from graph_checks import assert_finite_density, uncompiled  # noqa: F401
 from sequential_tables import BOUNDS, mixed
 
 import bayesimpute as bi
 from bayesimpute.graphs.regressions import INTERCEPT, NOISE, SLOPE
 from bayesimpute.table import Table
-
-
-def assert_finite_density(graph):
-    """At a point that needs no compiled starting values."""
-    sizes = {rv.name: len(graph.coords[graph.named_vars_to_dims[rv.name][0]]) for rv in graph.free_RVs}
-    values = graph.rvs_to_values
-    point = {values[rv].name: np.zeros(sizes[rv.name], values[rv].dtype) for rv in graph.free_RVs}
-    terms = graph.compile_logp(sum=False)(point) if point else []
-    assert all(np.isfinite(term).all() for term in terms)
 
 
 @pytest.mark.parametrize("name", TABLES)

@@ -88,7 +88,7 @@ class SequentialRegression(Model):
         if run.sampler == "pymc":
             from bayesimpute.sampling.pymc_route import sample_graph
 
-            posterior = sample_graph(self._graph(table, order), table, run)
+            posterior = sample_graph(self._graph(table, order), table, run, draws=300, tune=300)
         else:
             warmup = min(self.warmup, 2 * (run.max_sweeps or self.warmup))
             start = partial(SequentialChain, Regressions(table, order), self.priors, warmup)

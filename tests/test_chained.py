@@ -191,3 +191,19 @@ def test_predictors_limit_what_a_column_sees(rng):
 def test_bad_settings_are_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         bi.ChainedEquations(**settings)
+
+
+@pytest.mark.parametrize("model", ["chained", "linear"])
+@pytest.mark.parametrize("ordered", [False, True])
+def test_a_site_that_seldom_records_a_column_keeps_its_own_uncertain_mean(model, ordered):
+    rng = np.random.default_rng(0)
+    site = pd.Categorical.from_codes(np.arange(400) // 100, list("abcd"), ordered)
+    x = rng.normal(size=400)
+    x[200:300] = [0.4, 1.2, -0.2, 1.8, *[np.nan] * 96]
+    result = impute(pd.DataFrame({"site": site, "x": x}), model, m=200)
+    means = np.array([table.x[204:300].mean() for table in result])
+    # Four values of variance 1, and a unit normal prior on the site or on the step to each of its neighbours.
+    precision = 4 + (2 if ordered else 1)
+    assert means.mean() == pytest.approx(0.8 * 4 / precision, abs=4 / np.sqrt(200 * precision))
+    assert means.std() > (1 - 4 / np.sqrt(400)) / np.sqrt(precision)
+    assert any(note.startswith("x: seldom observed where site = c;") for note in result.notes)

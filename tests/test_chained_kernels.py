@@ -19,7 +19,7 @@ from bayesimpute.chained.plan import Plan
 from bayesimpute.chained.pymc_links import EquationGraph, rough_state, surfaces_of
 from bayesimpute.chained.regressions import bare_forest
 from bayesimpute.kernels import logits, noise
-from bayesimpute.kernels.surface import UNSHRUNK, prior_precision
+from bayesimpute.kernels.surface import THIN, UNSHRUNK, prior_precision
 from bayesimpute.table import Table
 
 ROWS, GAPS = 14, 3
@@ -73,7 +73,7 @@ def small(kind, trees, factor):
     equation = state.plan.equation(0)
     for part in parts(equation):
         families = part.prior.families.copy()
-        families[1:3] = UNSHRUNK, features.COLUMN
+        families[1:3] = THIN if kind == "binary" else UNSHRUNK, features.COLUMN
         part.prior = part.prior._replace(
             intercept=1.0,
             family=np.ones(len(part.prior.family)),

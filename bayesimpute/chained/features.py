@@ -34,6 +34,16 @@ class Coding(NamedTuple):
         ordered = self.families[-1] == CURVATURE or (len(self.families) == 1 and self.levels.min() < 0)
         return self.levels[coded.astype(int), 0] if ordered else 2 * coded
 
+    def marks(self, level: int) -> list[int]:
+        """The features that set this level apart from the others: none for a FACTOR."""
+        if self.families[0] == FACTOR:
+            return []
+        if len(self.families) == 1:
+            return [self.rows[0]]
+        if self.families[-1] == COLUMN:
+            return [self.rows[level]]
+        return list(self.rows[max(level, 1) : level + 2])
+
     def write(
         self, features: np.ndarray, rows: np.ndarray, coded: np.ndarray, observed: bool = False
     ) -> None:

@@ -1,6 +1,6 @@
 """Which kind of link fills each field."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
@@ -10,8 +10,10 @@ from bayesimpute.chained.normal_chain import NormalChain, suits
 from bayesimpute.chained.plan import Plan
 from bayesimpute.chained.shifts import Shifter
 from bayesimpute.chained.structured import LinkMaker, structure_notes, structured
+from bayesimpute.kernels.surface import THIN
 from bayesimpute.sampling.run import Run
 
+_NAMED_LEVELS = 3
 SUPPORTED = frozenset(
     {"predictors", "method", "derive", "only_if", "otherwise", "delta", "delta_if", "group", "analysis"}
 )
@@ -48,7 +50,21 @@ def chain_starter(plan: Plan, run: Run) -> Callable[[np.random.Generator], Chain
 
 def plan_notes(plan: Plan) -> list[str]:
     """What the links decided on their own, each naming its column."""
-    return [*structure_notes(plan), *(note for remarks in plan.remarks for note in remarks())]
+    remarks = (note for remarks in plan.remarks for note in remarks())
+    return [*structure_notes(plan), *_thin_notes(plan), *remarks]
+
+
+def _thin_notes(plan: Plan) -> Iterator[str]:
+    table = plan.table
+    for j in table.incomplete:
+        if j not in plan.recipes or THIN not in plan.recipes[j].families:
+            continue
+        levels = [
+            f"{table.names[k]} = {table.fields[k].decode(np.array([level]))[0]}" for k, level in plan.thin(j)
+        ]
+        if len(levels) > _NAMED_LEVELS:
+            levels[_NAMED_LEVELS:] = [f"and {len(levels) - _NAMED_LEVELS} more"]
+        yield f"{table.names[j]}: seldom observed where {', '.join(levels)}; its fills there are less certain"
 
 
 def _own_or(own: LinkMaker, usual: LinkMaker, plan: Plan, j: int) -> Link:

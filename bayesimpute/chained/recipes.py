@@ -9,7 +9,7 @@ from bayesimpute.chained.features import CURVATURE, FACTOR, NEIGHBOUR
 from bayesimpute.chained.neighbours import NO_SEARCH, POOL, Places, Search, borrow
 from bayesimpute.chained.warps import IDENTITY, apply_warp, learn_warp, point_masses
 from bayesimpute.kernels.design import BORROWED, PRODUCT
-from bayesimpute.kernels.surface import UNSHRUNK
+from bayesimpute.kernels.surface import THIN, UNSHRUNK
 from bayesimpute.table import Field
 from bayesimpute.table.inference import usual_range
 
@@ -238,6 +238,15 @@ def _split_weights(design: np.ndarray, importance: np.ndarray, splittable: np.nd
     importance[hidden + 1] += importance[hidden]
     importance *= splittable
     return even / (even.sum() or 1) + importance / (importance.sum() or 1)
+
+
+def with_thin(recipe: Recipe, features: list[int]) -> Recipe:
+    """The recipe with these features out of the horseshoe.
+
+    Where a column is seldom observed, the horseshoe would take the lack of evidence for a lack of difference.
+    """
+    thin = np.isin(recipe.sources[: len(recipe.families)], features) & (recipe.families != UNSHRUNK)
+    return recipe._replace(families=np.where(thin, THIN, recipe.families))
 
 
 def without(recipe: Recipe, dropped: np.ndarray) -> Recipe:

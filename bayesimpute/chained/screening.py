@@ -9,6 +9,7 @@ _PRODUCT_SCORE = 2.5
 _NEIGHBOUR_SCORE = 3.0
 _CLEAR_SCORE = 3.0
 _SHAPE_SCORE = 2.5
+_THIN_GAPS, _THIN_ODDS = 10, 2.0
 
 
 def hat(design: np.ndarray) -> np.ndarray:
@@ -96,6 +97,15 @@ def clear_terms(design: np.ndarray, target: np.ndarray) -> np.ndarray:
     coefficients = mapping @ target[:, 0]
     variance = np.sum((target[:, 0] - design @ coefficients) ** 2) / (n - terms)
     return coefficients**2 > _CLEAR_SCORE**2 * variance * (mapping**2).sum(axis=1)
+
+
+def thin_levels(codes: np.ndarray, absent: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """The levels, of a predictor with NaN for gaps, where a column is mostly absent, unlike elsewhere."""
+    known = ~np.isnan(codes)
+    levels = codes[known].astype(np.intp)
+    gaps, seen = (np.bincount(levels, rows[known]) for rows in (absent, observed))
+    unlike = gaps * (seen.sum() - seen) > _THIN_ODDS * seen * (gaps.sum() - gaps)
+    return np.flatnonzero(unlike & (gaps >= np.maximum(_THIN_GAPS, _THIN_ODDS * seen)))
 
 
 def uneven(design: np.ndarray, fitted: np.ndarray, errors: np.ndarray) -> bool:

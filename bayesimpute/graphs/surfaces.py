@@ -10,7 +10,7 @@ import pytensor.tensor as pt
 
 from bayesimpute.graphs.horseshoe import Horseshoe
 from bayesimpute.graphs.trees import Growth, as_forest, tree_shapes, tree_shares
-from bayesimpute.kernels.surface import FAMILIES, LEAF_DEGREES, UNSHRUNK, Surface, SurfacePrior
+from bayesimpute.kernels.surface import FAMILIES, LEAF_DEGREES, THIN, THIN_SLAB, Surface, SurfacePrior
 from bayesimpute.kernels.trees import DEPTH
 
 Values = dict[str, np.ndarray]  # one draw of a graph's named variables
@@ -39,7 +39,7 @@ class Surfaces:
         warnings.filterwarnings("ignore", _DRAWN_IN_PYTHON, UserWarning)
         self.name, self.prior, self.trees = name, prior, np.array(trees)
         self.model, self.made = pm.modelcontext(None), dict[str, Any]()
-        self.shrunk = np.flatnonzero(prior.families[1:] != UNSHRUNK)
+        self.shrunk = np.flatnonzero(prior.families[1:] >= 0)
         self.dims = (self._dim("level", levels),) if levels else ()
         self._add(pm.Normal, "intercept", 0.0, prior.intercept, dims=self.dims or None)
         if labels.terms:
@@ -89,7 +89,7 @@ class Surfaces:
     def _add_terms(self, labels: Labels) -> None:
         dims = (*self.dims, self._dim("term", labels.terms))
         z = self._add(pm.Normal, "coefficient_z", dims=dims)
-        scale = pt.full_like(z, self.prior.slab)
+        scale = pt.ones_like(z) * self.prior.slab * np.where(self.prior.families[1:] == THIN, THIN_SLAB, 1.0)
         if len(self.shrunk):
             scale = pt.set_subtensor(scale[..., self.shrunk], self._horseshoe(labels))
         self._add(pm.Deterministic, "coefficient", z * scale, dims=dims)

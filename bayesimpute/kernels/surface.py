@@ -30,6 +30,8 @@ from bayesimpute.kernels.trees import (
 
 FAMILIES = 3  # of terms, each with a global scale: columns, curvature and products, neighbours
 UNSHRUNK = -1  # the family of terms that have the slab alone
+THIN = -2  # and of those that have a narrower one: the levels at which the column is seldom observed
+THIN_SLAB = 0.5
 LEAF_DEGREES = 3.0
 _CHUNK = 2048  # rows summed in single precision before the sum moves to double
 
@@ -109,8 +111,8 @@ def cross_products(
 def prior_precision(surface: Surface, prior: SurfacePrior, a: int) -> float:
     if a == 0:
         return prior.intercept**-2
-    if prior.families[a] == UNSHRUNK:
-        return prior.slab**-2
+    if prior.families[a] < 0:
+        return (prior.slab * (THIN_SLAB if prior.families[a] == THIN else 1.0)) ** -2
     return 1.0 / (surface.local[a] * surface.variances[prior.families[a]]) + prior.slab**-2
 
 

@@ -8,7 +8,7 @@ from bayesimpute.chained import archive
 from bayesimpute.chained.equations import Equation
 from bayesimpute.chained.plan import Plan
 from bayesimpute.graphs.row_coding import RowCoding
-from bayesimpute.kernels.surface import UNSHRUNK
+from bayesimpute.kernels.surface import THIN, UNSHRUNK
 from bayesimpute.pooling.formula import Formula
 from bayesimpute.report.wording import MOST_NAMED, joined, named
 from bayesimpute.table import Field
@@ -84,6 +84,11 @@ def _equations(equations: dict[Hashable, Equation], trees: str) -> list[str]:
     }
     if having(lambda e: UNSHRUNK in e.recipe.families[1:]):
         sentences.insert(1, "Effects that were clear in a preliminary fit had a wide normal prior instead.")
+    if thin := having(lambda e: THIN in e.recipe.families):
+        sentences.append(
+            f"The effects of categories in which {named(thin)} had seldom been observed had a normal prior, "
+            "so that the imputations carry the uncertainty about them."
+        )
     if chosen := [f"{what} (for {named(names)})" for what, names in extras.items() if names]:
         sentences.append(f"Preliminary checks on the data added {joined(chosen)}.")
     return sentences

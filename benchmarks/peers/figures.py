@@ -103,7 +103,7 @@ def _coverage(frame: pd.DataFrame) -> Chart:
     methods = [method for method in table.index.unique("method") if method != coverage.NO_GAPS]
     methods.sort(key=lambda method: method not in OURS)
     caption = "One coefficient in each simulated study. Bars reach two Monte Carlo standard errors each way."
-    figure = canvas.chart(3.1, "Pooled estimates and their intervals", caption, _key(methods))
+    figure = canvas.chart(3.4, "Pooled estimates and their intervals", caption, _key(methods))
     bias, covered, width = canvas.panels(figure, 3, (1, 3))
     for k, method in enumerate(methods):
         part = table.xs(method, level="method").reindex(whole.index)

@@ -78,6 +78,15 @@ def many_columns(rng: Generator) -> Study:
     return _hide(rng, d, ["x"], d["a"])
 
 
+def thin_site(rng: Generator) -> Study:
+    """Four sites. One has higher values, and records only 4 of its 75."""
+    d = _normals(rng, 300, ["a", "b"], 0.3)
+    d["site"] = pd.Categorical.from_codes(np.arange(300) // 75, ["north", "east", "south", "west"])
+    d["x"] = 0.8 * (d["site"] == "west") + 0.5 * d["a"] + rng.standard_normal(len(d))
+    d["y"] = 0.7 * d["x"] + 0.4 * d["a"] + rng.standard_normal(len(d))
+    return d, d.assign(x=d["x"].mask(np.where(d["site"] == "west", d.index < 296, rng.random(len(d)) < 0.1)))
+
+
 SCENARIOS = {
     "modest effects": Scenario(modest, "y ~ x + a + b + c + d + e", 0.2),
     "collinear": Scenario(collinear, "y ~ x + a + b", 0.6),
@@ -85,4 +94,5 @@ SCENARIOS = {
     "zero-inflated": Scenario(zero_inflated, "y ~ x + a + b", 0.5),
     "Poisson": Scenario(poisson, "y ~ x + a", 0.4, family="poisson"),
     "many columns": Scenario(many_columns, "y ~ x + a", 0.7),
+    "thin site": Scenario(thin_site, "x ~ site + a", 0.8, "site[T.west]"),
 }

@@ -64,6 +64,14 @@ def test_priors_are_settings_and_predict():
     assert dose.min() > Table.from_frame(mixed(), BOUNDS).fields[4].limits[0]
 
 
+def test_prior_draws_are_of_whole_rows():
+    """A column follows the draw of the one before it, not that column's data."""
+    graph = bi.SequentialRegression().build(TABLES["plain"]()[["x", "y"]].dropna())
+    draws = pm.draw([graph["observed_0"], graph["observed_1"], graph[SLOPE]], 200, random_seed=0)
+    correlations = np.array([np.corrcoef(x, y)[0, 1] for x, y, _ in zip(*draws, strict=True)])
+    assert np.corrcoef(correlations, np.sign(draws[2][:, 0]))[0, 1] > 4 / np.sqrt(200)
+
+
 def test_the_target_comes_last():
     graph = bi.SequentialRegression(target="g", order="biig").build(TABLES["plain"]())
     assert graph.observed_RVs[-1].name == "observed_2"

@@ -23,7 +23,9 @@ def labels(coding: RowCoding, priors: Priors) -> Any:
         return pt.zeros(coding.table.n_rows, dtype=int)
     weight = pm.Dirichlet("weight", np.full(count, priors.weight), dims="component")
     if coding.target is not None:
-        return _joint(coding, coding.target, gaps.categorical(coding.table, coding.target, weight))
+        return gaps.generated(
+            coding.table, coding.target, gaps.categorical(coding.table, coding.target, weight)
+        )
     model.add_coord("row", range(coding.table.n_rows))
     return by_column(pm.Categorical("label", weight, dims="row"), count)
 
@@ -55,7 +57,7 @@ def factors(coding: RowCoding, priors: Priors, label: Any) -> dict[int, Any]:
         if j in coding.masses:
             codes[j] = _mass_codes(coding, j, own[label])
         else:
-            codes[j] = _joint(coding, j, gaps.categorical(coding.table, j, own[label]))
+            codes[j] = gaps.generated(coding.table, j, gaps.categorical(coding.table, j, own[label]))
     pm.Deterministic("level_probability", pt.concatenate(probabilities, axis=1), dims=("component", "level"))
     return codes
 
@@ -64,7 +66,7 @@ def number(coding: RowCoding, j: int, codes: dict[int, Any], mu: Any, sigma: Any
     """A completed normal column. Where the field has point masses, it is latent under them."""
     table = coding.table
     if j not in coding.masses:
-        return _joint(coding, j, gaps.normal(table, j, mu, sigma))
+        return gaps.generated(coding.table, j, gaps.normal(table, j, mu, sigma))
     completed = pt.zeros(table.n_rows)
     for status, name in [
         (SEEN, gaps.observed_name(j)),
@@ -115,12 +117,6 @@ def point_of(coding: RowCoding, state: dict[str, np.ndarray], rows: Rows) -> dic
 def _inside_simplex(probabilities: np.ndarray) -> np.ndarray:
     lifted = np.maximum(probabilities, _EDGE)
     return lifted / lifted.sum(axis=-1, keepdims=True)
-
-
-def _joint(coding: RowCoding, j: int, completed: Any) -> Any:
-    """The column with its observed variable in place of the data, so that rows are predicted whole."""
-    seen = np.flatnonzero(~np.isnan(coding.table.values[j]))
-    return completed[seen].set(pm.modelcontext(None)[gaps.observed_name(j)])
 
 
 def _mass_codes(coding: RowCoding, j: int, p: Any) -> Any:

@@ -49,6 +49,12 @@ def column(table: Table, j: int, distribution: Callable[..., Any]) -> Any:
     return completed
 
 
+def generated(table: Table, j: int, completed: Any) -> Any:
+    """A `column` with its observed variable in place of the data, so that rows are predicted whole."""
+    seen = np.flatnonzero(~np.isnan(table.values[j]))
+    return completed[seen].set(pm.modelcontext(None)[observed_name(j)])
+
+
 def normal(table: Table, j: int, mu: Any, sigma: Any) -> Any:
     """A numeric `column`; `mu` and `sigma` are scalars or have a value per row.
 

@@ -14,7 +14,8 @@ from bayesimpute.kernels.sequential_parameters import TAIL_DF
 def add_regressions(regressions: Regressions, priors: Priors, active: Any = None) -> dict[int, Any]:
     """Add the equations to the model in context, and return every completed field, coded.
 
-    `active` multiplies the slopes, so that links can be cut after the graph is built.
+    `active` is for a table inside a user's analysis. It multiplies the slopes, so that links can be cut after
+    the graph is built, and predictive draws then keep the observed values.
     """
     table = regressions.table
     parameters = _parameters(regressions, priors)
@@ -34,6 +35,8 @@ def add_regressions(regressions: Regressions, priors: Priors, active: Any = None
                 completed[j] = gaps.categorical(table, j, pt.special.softmax(linear, axis=-1))
             else:
                 completed[j] = _numeric(regressions, j, linear[..., 0], parameters[NOISE][equation.noise])
+            if active is None:
+                completed[j] = gaps.generated(table, j, completed[j])
         else:
             completed[j] = pt.as_tensor(table.values[j].astype(int if levelled else float))
         coding = pt.as_tensor(regressions.terms[j].matrix)

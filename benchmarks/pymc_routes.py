@@ -3,18 +3,22 @@
     python benchmarks/pymc_routes.py step
     python benchmarks/pymc_routes.py agreement
     python benchmarks/pymc_routes.py chained [DATA_FOLDER]
+    python benchmarks/pymc_routes.py times
 
 `step` sets the column-wise step against PyMC's default on 300 discrete gaps. `chained` sets the compiled
-linear chained model against PyMC on heart_disease.csv: the whole chain, then one equation alone, which
-nutpie can sample too if it is installed. `agreement` compares the two samplers' cells, with trees.
+chained models against PyMC on heart_disease.csv: the whole chain, with several limits on NUTS's tree depth,
+then one linear equation alone, which nutpie can sample too if it is installed. `agreement` compares the two
+samplers' cells, with trees. `times` gives the CPU seconds of the ways in and out of PyMC.
 """
 
 import argparse
 import json
 import os
 import time
+from functools import partialmethod
 from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -26,10 +30,11 @@ from bayesimpute.chained.equations import fresh_noise
 from bayesimpute.chained.plan import Plan
 from bayesimpute.chained.pymc_links import PyMCLinks, rough_state
 from bayesimpute.sampling.convergence import r_hat_and_ess
+from bayesimpute.sampling.pymc_steps import Stepper
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
 
-REPEATS = 3
+REPEATS, DEPTHS = 3, (3, 4, 6)
 
 
 def rate(draws, seconds):
@@ -90,23 +95,43 @@ def column_step():
     report("300 gaps with 3 levels in 1,000 rows; NUTS for the rest", rates)
 
 
+def whole_chain(table, trees, draws):
+    plan = Plan.of(table, bi.ChainedEquations(trees=trees).priors)
+    rough_state(plan)
+
+    def chain_of(make_link):
+        links = [make_link(plan, j) for j in plan.order if j in table.incomplete]
+        return Chain(plan, links, np.random.default_rng(0))
+
+    def rates_of(chain, warmup):
+        return timed(lambda: chain.sweep() or chain.cells, warmup, draws)
+
+    rates, links = {"compiled": rates_of(chain_of(RegressionLink), 50)}, PyMCLinks(Run(1, 0))
+    for depth in DEPTHS:
+        with patch.object(Stepper, "walker", partialmethod(limited, Stepper.walker, depth)):
+            rates[f"PyMC, depth {depth}"] = rates_of(chain_of(links), 5)
+    report(
+        f"The whole chain with {trees} trees: {table.n_cells} gaps in {len(table.incomplete)} columns", rates
+    )
+
+
+def limited(stepper, walker, depth, rng):
+    """`Stepper.walker`, with a limit on the depth of NUTS's trees."""
+    for method in stepper._step.methods:
+        if isinstance(method, pm.NUTS):
+            method.max_treedepth = method.early_max_treedepth = depth
+    return walker(stepper, rng)
+
+
 def chained(folder):
     schema = json.loads((folder / "schema.json").read_text())["heart_disease.csv"]
     data = pd.read_csv(folder / "heart_disease.csv").astype(dict.fromkeys(schema["categorical"], "category"))
     for name, levels in schema["ordinal"].items():
         data[name] = pd.Categorical(data[name], levels, ordered=True)
     model, table = bi.ChainedEquations(trees=0), Table.from_frame(data)
+    whole_chain(table, 0, 100)
     plan = Plan.of(table, model.priors)
     state = rough_state(plan)
-
-    def whole(make_link, warmup, sweeps):
-        links = [make_link(plan, j) for j in plan.order if j in table.incomplete]
-        chain = Chain(plan, links, np.random.default_rng(0))
-        return timed(lambda: chain.sweep() or chain.cells, warmup, sweeps)
-
-    rates = {"compiled": whole(RegressionLink, 20, 400), "PyMC": whole(PyMCLinks(Run(1, 0)), 5, 60)}
-    report(f"The whole chain: {table.n_cells} gaps in {len(table.incomplete)} columns", rates)
-
     j, rng = table.index_of("cholesterol"), np.random.default_rng(0)
     link, graph = RegressionLink(plan, j), model.build(data)["cholesterol"]
 
@@ -119,6 +144,7 @@ def chained(folder):
     if find_spec("nutpie"):
         rates["nutpie"] = with_nutpie(graph, f"gaps_{j}")
     report("The equation of cholesterol alone", rates)
+    whole_chain(table, bi.ChainedEquations().trees, 40)
 
 
 def agreement():
@@ -143,6 +169,32 @@ def agreement():
     print(f"divergent draws: {int(trace.sample_stats['diverging'].sum())}")
 
 
+def robust(x):
+    mean = pm.Normal("intercept") + x.matrix @ pm.Normal("slopes", shape=len(x.terms))
+    return pm.StudentT.dist(nu=4, mu=mean, sigma=pm.HalfNormal("sigma"))
+
+
+def times(rows):
+    """Of a table of four numbers, one with gaps. PyMC's own cache of compiled code counts as it stands."""
+    rng, found = np.random.default_rng(0), {}
+    data = pd.DataFrame(rng.normal(size=(rows, 4)), columns=list("abcy"))
+    data["y"] = (data.y + data.a).mask(rng.random(rows) < 0.2)
+
+    def clocked(name, function, *arguments, **options):
+        start, result = time.process_time(), function(*arguments, **options)
+        found[name] = round(time.process_time() - start, 2)
+        return result
+
+    graph = clocked("build", bi.SequentialRegression().build, data)
+    trace = pm.sample(300, tune=300, chains=2, cores=1, model=graph, quiet=True, random_seed=0)
+    result = clocked("from_trace", bi.from_trace, trace, data)
+    clocked("pooling 20 traces", result.pool, lambda _: trace)
+    clocked("method=function", bi.impute, data, columns={"y": bi.Column(method=robust)}, progress=False)
+    for name in ("linear", "sequential", "mixture"):
+        clocked(f"{name} by PyMC", bi.impute, data, name, sampler="pymc", progress=False)
+    print(rows, "rows:", found, flush=True)
+
+
 def with_nutpie(graph, name):
     """Its warm-up is charged by its share of the gradient evaluations, and left out."""
     import nutpie
@@ -160,12 +212,15 @@ def with_nutpie(graph, name):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("topic", choices=["step", "agreement", "chained"])
+    parser.add_argument("topic", choices=["step", "agreement", "chained", "times"])
     parser.add_argument("data", nargs="?", type=Path, default=os.environ.get("BAYESIMPUTE_DATA"))
     arguments = parser.parse_args()
     if arguments.topic == "step":
         column_step()
     elif arguments.topic == "agreement":
         agreement()
+    elif arguments.topic == "times":
+        times(200)
+        times(5000)
     else:
         chained(arguments.data)

@@ -207,3 +207,10 @@ def test_a_site_that_seldom_records_a_column_keeps_its_own_uncertain_mean(model,
     assert means.mean() == pytest.approx(0.8 * 4 / precision, abs=4 / np.sqrt(200 * precision))
     assert means.std() > (1 - 4 / np.sqrt(400)) / np.sqrt(precision)
     assert any(note.startswith("x: seldom observed where site = c;") for note in result.notes)
+
+
+def test_screening_keeps_a_site_that_never_records_a_column(rng):
+    data = pd.DataFrame(rng.normal(size=(400, 120))).assign(site=np.repeat(list("abcd"), 100))
+    data.loc[data.site == "c", 0] = np.nan
+    result = impute(data, "linear", m=50)
+    assert np.std([table[0][200:300].mean() for table in result]) > 1 - 4 / np.sqrt(100)

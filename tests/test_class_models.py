@@ -102,7 +102,7 @@ def test_log_likelihood_matches_enumeration(model):
 
 def test_likelihood_is_unbiased_where_levels_are_too_many_to_sum():
     model = SMALL[1]
-    table = coded_table([[0.5, -1, 1], [NAN, 0, 11], [NAN, 3, 7]], [0, 12, 12], {})
+    table = coded_table([[0.5, -1, 1], [NAN, 0, 11], [NAN, 3, 7]], [0, 17, 17], {})
     chain = warm_chain(model, model.coding(table, {}))
     estimates = np.exp([chain.log_likelihood()[0] for _ in range(200)])
     assert estimates.std() > 0
@@ -213,6 +213,32 @@ def test_point_masses_are_imputed_at_their_rate(model):
     assert result.impute_new({"dose": NAN, "arm": 3.0})[0].arm[0] == 3.0
     plain = impute(data, type(model)(**model.get_params() | {"point_masses": False}), max_sweeps=4)
     assert (plain[0].dose[:200] > 0).all()
+
+
+@pytest.mark.parametrize("model", [bi.NaiveBayes("kind", **QUICK), bi.Mixture(4, **QUICK)])
+def test_the_best_guess_is_the_mean_where_classes_differ_in_their_pile(model):
+    rng = np.random.default_rng(0)
+    high = rng.random(600) < 0.5
+    dose = np.where(rng.random(600) < np.where(high, 0.05, 0.9), 0, rng.normal(np.where(high, 100, 20), 4))
+    data = pd.DataFrame({"kind": pd.Categorical(high), "dose": dose, "other": rng.normal(size=600)})
+    data.iloc[:50, :2] = NAN
+    result = impute(data, model, m=100)
+    means = [table.dose[:50].mean() for table in result]
+    assert result.point().dose[:50].mean() == pytest.approx(np.mean(means), abs=4 * stats.sem(means))
+
+
+def test_new_rows_find_several_levels_as_well_as_the_fit_does():
+    rng = np.random.default_rng(0)
+    levels = rng.integers(4, size=(3, 600))
+    data = pd.DataFrame(levels.T, columns=list("abc")).astype("category")
+    data[list("xyz")] = (levels + 0.25 * rng.normal(size=levels.shape)).T
+    data.iloc[:50, :3] = NAN
+    result = impute(data, "mixture", m=40)
+    old, new = (
+        [(table.a[:50] == levels[0, :50]).mean() for table in one]
+        for one in (result, result.impute_new(data[:50]))
+    )
+    assert np.mean(new) == pytest.approx(np.mean(old), abs=4 * np.hypot(stats.sem(old), stats.sem(new)))
 
 
 def test_heaps_at_round_numbers_are_not_point_masses():

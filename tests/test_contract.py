@@ -114,3 +114,9 @@ def tables(draw):
 @given(data=tables())
 def test_any_table(model, data):
     check_contract(data, impute(data, model, m=2, max_sweeps=10))
+
+
+def test_a_new_value_beyond_all_reason_is_refused(model):
+    data = TABLES["plain"]()
+    with pytest.raises(ValueError, match="'y'.*far from"):
+        impute(data, model, max_sweeps=4).impute_new(data.head(2).assign(x=np.nan, y=1e160))

@@ -56,6 +56,21 @@ def test_new_rows(fitted):
     assert len(fitted.impute_new(rows.dropna()).cells()) == 0
 
 
+def test_new_rows_at_and_past_a_bound():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 100, 400)
+    data = pd.DataFrame(
+        {"x": x, "y": x + rng.normal(0, 2, 400), "g": rng.choice(list("abc"), 400, p=[0.8, 0.1, 0.1])}
+    )
+    bounds = {"x": bi.Column(bounds=(0, 100)), "y": bi.Column(bounds=(-10, 110))}
+    result = impute(data, bi.SequentialRegression(target="y"), m=200, columns=bounds)
+    new = result.impute_new(pd.DataFrame({"x": [np.nan, 100, 100], "y": [106, 109.999, 110.001], "g": None}))
+    # Three standard deviations past the bound, the distance from it is about exponential with mean 0.57.
+    assert max(100 - table.x[0] for table in new) < 0.57 * np.log(200 / 1e-4)
+    inside, outside = new.cells().query("column == 'g' and row > 0").probability
+    assert outside == pytest.approx(inside, abs=4 * np.sqrt(0.5 / 400))
+
+
 def test_priors_are_settings_and_predict():
     graph = bi.SequentialRegression(slope_scale=1e-4, noise_floor=0.5).build(mixed(), BOUNDS)
     slopes, noise, dose = pm.draw([graph[SLOPE], graph[NOISE], graph["observed_4"]], 5, random_seed=0)

@@ -17,7 +17,7 @@ import bayesimpute as bi
 from bayesimpute.graphs.regressions import INTERCEPT, NOISE, SLOPE, Regressions
 from bayesimpute.kernels.row_state import FRESH
 from bayesimpute.kernels.sequential_parameters import log_posterior
-from bayesimpute.kernels.sequential_rows import Work, fill_row, log_density, update_rows
+from bayesimpute.kernels.sequential_rows import Work, fill_row, load, score, update_rows
 from bayesimpute.sampling.sequential_chain import SequentialChain
 from bayesimpute.sampling.sequential_rows import network
 from bayesimpute.table import Table
@@ -42,6 +42,13 @@ def graph_of(order):
 def graph_point(chain):
     graph = graph_of(tuple(chain.regressions.order))
     return {name: values.astype(graph[name].dtype) for name, values in chain.graph_point().items()}
+
+
+def log_density(net, row, work):
+    load(net, row, work.current)
+    return (
+        score(net, work.current, 0, work.shares) - np.log(net.noise[net.noise > 0] * np.sqrt(2 * np.pi)).sum()
+    )
 
 
 def rows_density(chain, net):
@@ -138,6 +145,9 @@ def worst_drift(chain, count=400, sweeps=6):
     ranks = stats.rankdata([*before, *after], axis=0) / (2 * count)
     scores = np.hstack([ranks, np.abs(ranks - 0.5)])
     change = scores[count:] - scores[:count]
+    moved = change.any(axis=0)
+    assert moved.mean() > 0.8
+    change = change[:, moved]
     z = change.mean(axis=0) / stats.sem(change, axis=0)
     return np.abs(z).max(), stats.t.isf(0.0005 / len(z), count - 1)
 

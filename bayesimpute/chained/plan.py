@@ -11,7 +11,7 @@ from bayesimpute.chained.equations import Equation, Priors, Sample
 from bayesimpute.chained.features import COLUMN, Coding, code_field, observed_features
 from bayesimpute.chained.joint import Joint, fit_joint
 from bayesimpute.chained.neighbours import Borrowed, Places, borrow
-from bayesimpute.chained.recipes import Recipe, Sketch, with_thin, without, write_recipe
+from bayesimpute.chained.recipes import Recipe, Sketch, without, write_recipe
 from bayesimpute.chained.screening import thin_levels
 from bayesimpute.chained.structure import Structure
 from bayesimpute.ordering import visit_order
@@ -123,9 +123,9 @@ class Plan:
         if j not in self.recipes:
             allowed, values = self.allowed(j, predictors), self.responses(j)
             observed, flexible = values[~np.isnan(values)], self.priors.trees > 0
-            recipe = write_recipe(self.table.fields[j], observed, self._sketch(j), allowed, flexible)
-            self.recipes[j] = with_thin(
-                recipe, [f for k, level in self.thin(j) for f in self.codings[k].marks(level)]
+            thin = [mark for k, level in self.thin(j) for mark in self.codings[k].marks(level)]
+            self.recipes[j] = write_recipe(
+                self.table.fields[j], observed, self._sketch(j), allowed, flexible, thin
             )
             if j in self.structure.cluster_level:  # what it borrowed would differ between a cluster's rows
                 self.recipes[j] = without(self.recipes[j], np.zeros(len(self.owners), bool))
@@ -135,7 +135,9 @@ class Plan:
         """The (predictor, level) pairs at which field j is seldom observed."""
         known = self.structure.known
         absent, observed = np.isnan(known[j]), ~np.isnan(self.responses(j))
-        levelled = [k for k in self.predictors(j) if self.table.fields[k].levelled]
+        levelled = [
+            k for k in self.predictors(j) if self.table.fields[k].levelled and self.codings[k].marks(0)
+        ]
         return [(k, int(level)) for k in levelled for level in thin_levels(known[k], absent, observed)]
 
     def equation(self, j: int) -> Equation:

@@ -1,5 +1,6 @@
 """Choose, once and from a rough fill, what goes into one column's equation."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -53,9 +54,18 @@ class Sketch(NamedTuple):
 
 
 def write_recipe(
-    field: Field, observed: np.ndarray, sketch: Sketch, allowed: np.ndarray, flexible: bool
+    field: Field,
+    observed: np.ndarray,
+    sketch: Sketch,
+    allowed: np.ndarray,
+    flexible: bool,
+    thin: Sequence[int] = (),
 ) -> Recipe:
-    """The recipe for a field, from the `allowed` features. Unless `flexible`, a plain regression's."""
+    """The recipe for a field, from the `allowed` features. Unless `flexible`, a plain regression's.
+
+    `thin` features mark the levels at which it is seldom observed. There, screening or a horseshoe would take
+    the lack of evidence for a lack of difference.
+    """
     shaped = flexible or bool(np.isfinite(field.bounds).any())  # a plain normal, truncated, would be biased
     support, masses, counts = _outcomes(field, observed, shaped)
     factors = allowed[sketch.families[allowed] == FACTOR]
@@ -67,7 +77,9 @@ def write_recipe(
         most = int(
             np.clip(len(target) // 10, 10, most if len(terms) <= 2 * MOST_TERMS else min(most, _MOST_OF_MANY))
         )
-        terms = terms[screening.best_features(sketch.features[terms], target, most)]
+        terms = np.union1d(
+            terms[screening.best_features(sketch.features[terms], target, most)], terms[np.isin(terms, thin)]
+        )
     sources = np.concatenate([[0], terms])
     plain = Recipe(
         sources=sources,
@@ -91,7 +103,7 @@ def write_recipe(
         recipe = _shaped(recipe, sketch.values, design, twin, flexible)
     # Even a horseshoe pulls a clear effect towards zero, and an analysis of that effect would inherit it.
     clear = screening.clear_terms(design, target) & (recipe.families != NEIGHBOUR)
-    families = np.where(clear, UNSHRUNK, recipe.families)
+    families = np.select([clear, np.isin(recipe.sources, thin)], [UNSHRUNK, THIN], recipe.families)
     return recipe._replace(sources=np.concatenate([recipe.sources, factors]), families=families)
 
 
@@ -238,15 +250,6 @@ def _split_weights(design: np.ndarray, importance: np.ndarray, splittable: np.nd
     importance[hidden + 1] += importance[hidden]
     importance *= splittable
     return even / (even.sum() or 1) + importance / (importance.sum() or 1)
-
-
-def with_thin(recipe: Recipe, features: list[int]) -> Recipe:
-    """The recipe with these features out of the horseshoe.
-
-    Where a column is seldom observed, the horseshoe would take the lack of evidence for a lack of difference.
-    """
-    thin = np.isin(recipe.sources[: len(recipe.families)], features) & (recipe.families != UNSHRUNK)
-    return recipe._replace(families=np.where(thin, THIN, recipe.families))
 
 
 def without(recipe: Recipe, dropped: np.ndarray) -> Recipe:

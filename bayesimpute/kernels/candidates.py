@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from bayesimpute.kernels.compiler import kernel
+from bayesimpute.kernels.densities import log_mass
 from bayesimpute.kernels.design import interpolate
-from bayesimpute.kernels.draws import normal_cdf
 from bayesimpute.kernels.hashing import GOLDEN, uniform_of
 from bayesimpute.kernels.noise import INFLATION, SHARE, SHIFT
 
@@ -38,13 +38,7 @@ def spread_noise(keys: np.ndarray, stream: int, out: np.ndarray) -> None:
 def _truncated_density(value: float, centre: float, precision: float, limits: np.ndarray) -> float:
     """The log density of a normal that is truncated to the limits, plus log(2 pi) / 2."""
     root = math.sqrt(precision)
-    low, high = (limits[0] - centre) * root, (limits[1] - centre) * root
-    if low > 0.0:  # work in the left tail, where the CDF keeps its precision
-        low, high = -high, -low
-    if high < -30.0:  # the tail is exponential here
-        mass = math.log(math.expm1(high * (high - low)) / high) - 0.5 * (high * high + math.log(2 * math.pi))
-    else:
-        mass = math.log(max(normal_cdf(high) - normal_cdf(low), 1e-300))
+    mass = log_mass((limits[0] - centre) * root, (limits[1] - centre) * root)
     return math.log(root) - 0.5 * precision * (value - centre) ** 2 - mass
 
 

@@ -46,6 +46,7 @@ def inner_kernel(function: Function) -> Function:
     """A `kernel` for the inside of a loop over rows. It can neither make arrays nor return them.
 
     It is inlined, and counts no references to its arrays, which can cost several times a row's arithmetic.
+    Called from Python, it would never let go of a `Generator`.
     """
     return _compile(function, inner=True)
 

@@ -1,4 +1,4 @@
-"""The log-densities that the joint models' kernels share."""
+"""The log-densities that several kernels share."""
 
 import math
 
@@ -17,7 +17,8 @@ def log_mass(low: float, high: float) -> float:
     if low > 0.0:
         low, high = -high, -low
     if high < -30.0:
-        return -0.5 * high * high - math.log(-high) - LOG_ROOT_TWO_PI - 1.0 / (high * high)
+        share = math.expm1(high * (high - low)) / high  # the tail is exponential here
+        return math.log(share) - 0.5 * high * high - LOG_ROOT_TWO_PI - 1.0 / (high * high)
     if high > FAR:
         return math.log1p(-normal_cdf(low)) if low > -FAR else 0.0
     return math.log(max(normal_cdf(high) - (normal_cdf(low) if low > -40.0 else 0.0), 1e-300))

@@ -126,7 +126,7 @@ def total_odds(surfaces: np.ndarray, odds: np.ndarray, total: np.ndarray) -> Non
             total[i] += odds[k, i]
 
 
-@inner_kernel
+@kernel
 def weigh_level(
     rng: Generator,
     codes: np.ndarray,

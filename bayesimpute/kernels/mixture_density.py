@@ -15,8 +15,11 @@ from bayesimpute.kernels.linalg import cholesky
 from bayesimpute.kernels.mixture_covariances import Parameters
 from bayesimpute.kernels.row_state import SEEN, Rows, normalise
 
+ENUMERATED = 256  # a row's unknown levels are summed out exactly up to this many combinations
+
 
 class Components(NamedTuple):
+    weight: np.ndarray  # [component]
     constant: np.ndarray  # [component]: log weight + log |Q| / 2
     mean: np.ndarray  # [number, component]
     precision: np.ndarray  # [number, number, component]
@@ -46,7 +49,7 @@ def components_of(state: Parameters, edges: np.ndarray) -> Components:
                 logs[level, k] = math.log(state.level_probability[k, level])
                 for a in range(d):
                     typical[j, a, k] += state.level_probability[k, level] * effect[level, a]
-    return Components(constant, mean, precision, state.level_probability, logs, effect, typical)
+    return Components(state.weight, constant, mean, precision, state.level_probability, logs, effect, typical)
 
 
 class Row(NamedTuple):
@@ -71,16 +74,16 @@ class Work(NamedTuple):
     offset: np.ndarray  # [number]: those of all the levels
     residual: np.ndarray  # [place in order, component]: y at the gaps, r elsewhere
     distance: np.ndarray  # [component]: half the squared Mahalanobis distance of the observed numbers
-    averaged: np.ndarray  # [component]: the same, with typical effects for the unknown levels
     weight: np.ndarray  # [component]: posterior probabilities
     vector: np.ndarray  # [number]
+    terms: np.ndarray  # of a sum over the unknown levels
 
 
 @kernel
 def work_for(components: Components) -> Work:
     factors, d, k = components.typical.shape
     pattern, levels = np.zeros((2, d), np.intp), np.zeros((2, factors), np.intp)
-    by_k, by_d = np.zeros((5, k)), np.zeros((3, d))
+    by_k, by_d = np.zeros((4, k)), np.zeros((3, d))
     for a in range(d):
         pattern[0, a] = -1
     for c in range(k):  # all that there is to it if the table has no numbers
@@ -98,8 +101,8 @@ def work_for(components: Components) -> Work:
         np.zeros((d, k)),
         by_k[2],
         by_k[3],
-        by_k[4],
         by_d[2],
+        np.empty(2 * ENUMERATED),
     )
 
 

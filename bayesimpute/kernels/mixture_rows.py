@@ -8,6 +8,7 @@ from bayesimpute.kernels.compiler import inner_kernel, kernel, unsigned
 from bayesimpute.kernels.draws import normal_quantile, truncated_quantile
 from bayesimpute.kernels.mixture_covariances import Parameters
 from bayesimpute.kernels.mixture_density import (
+    ENUMERATED,
     Components,
     Row,
     Work,
@@ -19,8 +20,8 @@ from bayesimpute.kernels.mixture_density import (
 )
 from bayesimpute.kernels.row_state import FITTING, FRESH, GAP, Rows, draw_level, normalise, uniform
 
-ENUMERATED = 128  # a row's unknown levels are summed out exactly up to this many combinations
-_TRIES = 40  # at a row that has no state yet
+_TRIES = 200  # at a row that has no state yet
+_PLAIN = 0.3
 _JUMPS = 0.5  # the share of a chain's sweeps in which a row with unknown levels jumps
 
 
@@ -51,17 +52,20 @@ def _accept(rows: Rows, row: Row, k: int, work: Work) -> None:
 
 @inner_kernel
 def _misfit(rows: Rows, row: Row, k: int, components: Components, work: Work) -> float:
-    """Measure the row in component k. How much less likely are its numbers than with typical effects?"""
+    """Measure the row in component k, and return the log of its chance as a proposal over its density."""
     measure(rows, row, components, work, k, np.intp(1), np.bool_(False))
-    return work.distance[k] - work.averaged[k]
+    return work.distance[k] - work.constant[k] + math.log(work.weight[k])
 
 
 @inner_kernel
-def _weigh_typically(rows: Rows, row: Row, components: Components, work: Work) -> float:
-    density = weigh(rows, row, components, work, np.bool_(True))
-    for k in range(len(work.averaged)):
-        work.averaged[k] = work.distance[k]
-    return density
+def _weigh_typically(rows: Rows, row: Row, components: Components, work: Work) -> None:
+    """Set ``work.weight`` to the chance of proposing each component.
+
+    Where effects are strong, typical ones fit no component but the widest, so part goes by the plain weights.
+    """
+    weigh(rows, row, components, work, np.bool_(True))
+    for k in range(len(work.weight)):
+        work.weight[k] += _PLAIN * (components.weight[k] - work.weight[k])
 
 
 @inner_kernel
@@ -73,6 +77,33 @@ def _propose_levels(rows: Rows, row: Row, components: Components, work: Work, st
         first, last = rows.edges[j], rows.edges[j + 1]
         rows.levels[row.i, j] = first + draw_level(stream, components.probability[k, first:last])
     return k
+
+
+@inner_kernel
+def _combinations(rows: Rows, row: Row, work: Work) -> int:
+    """Of the row's unknown levels, or 0 if there are more than `ENUMERATED`."""
+    count = 1
+    for j in work.unknown[: row.unknown]:
+        count *= rows.edges[j + 1] - rows.edges[j]
+        count *= count <= ENUMERATED
+    return count
+
+
+@inner_kernel
+def _combine(rows: Rows, row: Row, work: Work, combination: int) -> None:
+    """Set the unknown levels to one of their combinations."""
+    for j in work.unknown[: row.unknown]:
+        combination, code = divmod(combination, rows.edges[j + 1] - rows.edges[j])
+        rows.levels[row.i, j] = rows.edges[j] + code
+
+
+@inner_kernel
+def _enumerate(rows: Rows, row: Row, components: Components, work: Work, combinations: int) -> float:
+    """Write each combination's probability to ``work.terms``, and return the row's log density."""
+    for combination in range(combinations):
+        _combine(rows, row, work, combination)
+        work.terms[combination] = weigh(rows, row, components, work, np.bool_(False))
+    return normalise(work.terms[:combinations])
 
 
 @inner_kernel
@@ -172,14 +203,18 @@ def _update_row(
 ) -> None:
     # Each move weighs every component, so a chain that has many sweeps ahead makes only one of them.
     jumping = row.unknown > 0 and (stage != FITTING or uniform(stream) < _JUMPS)
-    if jumping:
+    combinations = _combinations(rows, row, work) if jumping and stage == FRESH else 0
+    if combinations:
+        _enumerate(rows, row, components, work, combinations)
+        _combine(rows, row, work, draw_level(stream, work.terms[:combinations]))
+    elif jumping:
         _jump(rows, row, components, work, stream, stage == FRESH)
     if jumping and stage == FITTING:
         for place in range(row.gaps):
             means[row.i, work.order[place]] = rows.numbers[row.i, work.order[place]]
     else:
         _draw_component_and_numbers(
-            rows, row, components, work, stream, 4 * _TRIES if stage == FRESH else 8, means
+            rows, row, components, work, stream, _TRIES if stage == FRESH else 8, means
         )
 
 
@@ -212,26 +247,15 @@ def update_rows(
 
 
 @inner_kernel
-def _log_likelihood(
-    rows: Rows, row: Row, components: Components, work: Work, stream: np.ndarray, terms: np.ndarray
-) -> float:
-    combinations = 1
-    for j in work.unknown[: row.unknown]:
-        combinations *= rows.edges[j + 1] - rows.edges[j] if combinations <= ENUMERATED else 1
-    if combinations <= ENUMERATED:
-        for term in range(combinations):
-            rest = term
-            for j in work.unknown[: row.unknown]:
-                rest, code = divmod(rest, rows.edges[j + 1] - rows.edges[j])
-                rows.levels[row.i, j] = rows.edges[j] + code
-            terms[term] = weigh(rows, row, components, work, np.bool_(False))
-        return normalise(terms[:combinations])
-    density = _weigh_typically(rows, row, components, work)
-    for term in range(len(terms)):
-        terms[term] = -_misfit(
-            rows, row, _propose_levels(rows, row, components, work, stream), components, work
-        )
-    return density + normalise(terms) - math.log(len(terms))
+def _log_likelihood(rows: Rows, row: Row, components: Components, work: Work, stream: np.ndarray) -> float:
+    combinations = _combinations(rows, row, work)
+    if combinations:
+        return _enumerate(rows, row, components, work, combinations)
+    _weigh_typically(rows, row, components, work)
+    for term in range(len(work.terms)):
+        k = _propose_levels(rows, row, components, work, stream)
+        work.terms[term] = -_misfit(rows, row, k, components, work)
+    return normalise(work.terms) - math.log(len(work.terms))
 
 
 @kernel
@@ -241,9 +265,9 @@ def log_likelihood(rows: Rows, visits: np.ndarray, state: Parameters, seeds: np.
     Past `ENUMERATED` combinations of those, the sum over them is estimated by importance sampling.
     """
     components = components_of(state, rows.edges)
-    work, densities, terms = work_for(components), np.empty(len(seeds)), np.empty(4 * ENUMERATED)
+    work, densities = work_for(components), np.empty(len(seeds))
     for i in visits:
         densities[i] = _log_likelihood(
-            rows, prepare(rows, i, components, work), components, work, seeds[i : i + 1], terms
+            rows, prepare(rows, i, components, work), components, work, seeds[i : i + 1]
         )
     return densities

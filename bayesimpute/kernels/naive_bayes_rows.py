@@ -75,6 +75,7 @@ def weigh(rows: Rows, i: int, classes: Classes, known: int, sampling: Flag, weig
 def _draw_rows(
     rows: Rows,
     visits: np.ndarray,
+    masses: np.ndarray,
     state: Parameters,
     classes: Classes,
     known: np.ndarray,
@@ -108,21 +109,32 @@ def _draw_rows(
                     share = 0.0
                     for k in span:
                         share += weights[k] * state.level_probability[unsigned(k), unsigned(first + code)]
-                    shares[code] = share
+                    # These multiply a number that was drawn in one class, so they must be that class's.
+                    paired = math.isnan(masses[last - 1])
+                    shares[code] = state.level_probability[label, first + code] if paired else share
 
 
 @kernel
 def update_rows(
     rows: Rows,
     visits: np.ndarray,
+    masses: np.ndarray,
     state: Parameters,
     known: np.ndarray,
     seeds: np.ndarray,
     expected: Expected,
 ) -> None:
-    """Draw each row's class, unless it is `known`, and its gaps given that class."""
+    """Draw each row's class, unless it is `known`, then its gaps. `masses` are those of `Places`."""
     _draw_rows(
-        rows, visits, state, classes_of(state, rows), known, seeds, expected, np.empty(len(state.weight))
+        rows,
+        visits,
+        masses,
+        state,
+        classes_of(state, rows),
+        known,
+        seeds,
+        expected,
+        np.empty(len(state.weight)),
     )
 
 

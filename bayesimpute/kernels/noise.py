@@ -50,7 +50,7 @@ def precisions(design: np.ndarray, noise: Noise, count: int, out: np.ndarray) ->
     add_trees(design, noise.forest, out, count >= 0)
 
 
-@inner_kernel
+@kernel
 def weigh_rows(
     rng: Generator,
     design: np.ndarray,

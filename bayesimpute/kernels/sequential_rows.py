@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesimpute.kernels.compiler import Index, inner_kernel, kernel, unsigned
-from bayesimpute.kernels.densities import LOG_ROOT_TWO_PI, exponentiate, log_mass
+from bayesimpute.kernels.densities import exponentiate, log_mass
 from bayesimpute.kernels.draws import categorical, truncated_normal
 from bayesimpute.kernels.linalg import cholesky, solve_lower, solve_upper
 from bayesimpute.kernels.row_state import AGAIN, FITTING, FRESH
@@ -76,7 +76,7 @@ def _move(net: Network, point: Point, i: int, value: float) -> None:
 
 
 @inner_kernel
-def _score(net: Network, point: Point, first: Index, shares: np.ndarray) -> float:
+def score(net: Network, point: Point, first: Index, shares: np.ndarray) -> float:
     """Bring the terms from field `first` on up to date, and return the sum of all of them."""
     total = 0.0
     for i in range(first):
@@ -85,7 +85,7 @@ def _score(net: Network, point: Point, first: Index, shares: np.ndarray) -> floa
         value, slot, sd = point.values[i], net.starts[i], net.noise[i]
         if sd > 0.0:
             mean, low, high = point.linear[slot], net.limits[i, 0], net.limits[i, 1]
-            term = -0.5 * ((value - mean) / sd) ** 2 if low <= value <= high else -np.inf
+            term = -0.5 * ((value - mean) / sd) ** 2
             if low > -np.inf or high < np.inf:
                 term -= log_mass((low - mean) / sd, (high - mean) / sd)
         else:
@@ -97,7 +97,8 @@ def _score(net: Network, point: Point, first: Index, shares: np.ndarray) -> floa
 
 
 @inner_kernel
-def _load(net: Network, row: np.ndarray, point: Point) -> None:
+def load(net: Network, row: np.ndarray, point: Point) -> None:
+    """Make a point of a completed row. Its terms are not yet worked out."""
     for slot in range(len(point.linear)):
         point.linear[slot] = net.intercepts[slot]
     for i in range(len(row)):
@@ -111,16 +112,6 @@ def _copy(source: Point, target: Point) -> None:
         target.values[i], target.terms[i] = source.values[i], source.terms[i]
     for slot in range(len(source.linear)):
         target.linear[slot] = source.linear[slot]
-
-
-@kernel
-def log_density(net: Network, row: np.ndarray, work: Work) -> float:
-    """Of a completed row."""
-    _load(net, row, work.current)
-    total = _score(net, work.current, np.intp(0), work.shares)
-    for sd in net.noise:
-        total -= math.log(sd) + LOG_ROOT_TWO_PI if sd > 0.0 else 0.0
-    return total
 
 
 @inner_kernel
@@ -196,9 +187,11 @@ def _jump(rng: Generator, net: Network, i: int, count: int, work: Work, density:
         z[a] = fresh - z[a]
         ratio += 0.5 * fresh**2
     solve_upper(work.factor, z, count)
-    for a in range(count):
-        _move(net, trial, work.numeric[a], trial.values[work.numeric[a]] + z[a])
-    proposed = _score(net, trial, min(i, work.numeric[0]), work.shares)
+    for a, gap in enumerate(work.numeric[:count]):
+        if not net.limits[gap, 0] <= trial.values[gap] + z[a] <= net.limits[gap, 1]:
+            return density
+        _move(net, trial, gap, trial.values[gap] + z[a])
+    proposed = score(net, trial, min(i, work.numeric[0]), work.shares)
     if not ratio + proposed > -rng.standard_exponential():
         return density
     _copy(trial, work.current)
@@ -214,13 +207,13 @@ def _draw_level(rng: Generator, net: Network, i: int, work: Work, density: float
         work.logs[k] = density
         if k != was:
             _move(net, work.trial, i, float(k))
-            work.logs[k] = _score(net, work.trial, i, work.shares)
+            work.logs[k] = score(net, work.trial, i, work.shares)
     exponentiate(work.logs, np.intp(0), levels, work.shares)
     level = float(categorical(rng.random(), work.shares[:levels]))
     if level == was:
         return density
     _move(net, work.current, i, level)
-    return _score(net, work.current, i, work.shares)
+    return score(net, work.current, i, work.shares)
 
 
 @inner_kernel
@@ -230,7 +223,7 @@ def _start_afresh(
     """Propose all gaps from their own regressions: exact if nothing observed comes after them."""
     _copy(work.current, work.trial)
     _draw_forward(rng, net, work.trial, missing, work.shares)
-    proposed, ratio = _score(net, work.trial, first, work.shares), 0.0
+    proposed, ratio = score(net, work.trial, first, work.shares), 0.0
     for i in range(first, len(missing)):
         ratio += 0.0 if missing[i] else work.trial.terms[i] - work.current.terms[i]
     if not ratio > -rng.standard_exponential():
@@ -240,14 +233,28 @@ def _start_afresh(
 
 
 @inner_kernel
-def _walk(rng: Generator, net: Network, i: int, scale: float, work: Work, density: float) -> float:
-    """A random walk, for a numeric gap that is hemmed in by bounds or by levels."""
-    _copy(work.current, work.trial)
-    _move(net, work.trial, i, work.trial.values[i] + 3.0 * scale * rng.random() * rng.standard_normal())
-    proposed = _score(net, work.trial, i, work.shares)
-    if not proposed - density > -rng.standard_exponential():
+def _move_singly(rng: Generator, net: Network, a: int, work: Work, density: float) -> float:
+    """Numeric gap a alone: from a truncated normal, which suits a bound, or by a walk, which suits levels."""
+    i, current, precision, pull, ratio = work.numeric[a], work.current, 0.0, 0.0, -density
+    was, low, high = current.values[i], net.limits[i, 0], net.limits[i, 1]
+    for later in range(i, len(current.values)):
+        if net.noise[later] > 0.0:
+            residual = (current.values[later] - current.linear[net.starts[later]]) / net.noise[later]
+            precision, pull = precision + work.slopes[a, later] ** 2, pull + residual * work.slopes[a, later]
+    centre, sd = was - pull / precision, 1.0 / math.sqrt(precision)
+    if rng.random() < 0.5:
+        value = centre + sd * truncated_normal(rng, (low - centre) / sd, (high - centre) / sd)
+        ratio += 0.5 * precision * (value - was) * (value + was - 2.0 * centre)
+    else:
+        value = was + 3.0 * sd * rng.random() * rng.standard_normal()
+    if not low <= value <= high:
         return density
-    _copy(work.trial, work.current)
+    _copy(current, work.trial)
+    _move(net, work.trial, i, value)
+    proposed = score(net, work.trial, i, work.shares)
+    if not ratio + proposed > -rng.standard_exponential():
+        return density
+    _copy(work.trial, current)
     return proposed
 
 
@@ -257,7 +264,7 @@ def _sweep(rng: Generator, net: Network, missing: np.ndarray, count: int, work: 
     first, a = np.intp(0), 0
     while not missing[first]:
         first += 1
-    density = _score(net, work.current, first, work.shares)
+    density = score(net, work.current, first, work.shares)
     if rng.random() < chance:
         density = _start_afresh(rng, net, missing, first, work, density)
     for i in range(first, len(missing)):
@@ -265,7 +272,7 @@ def _sweep(rng: Generator, net: Network, missing: np.ndarray, count: int, work: 
             continue
         numeric, rare = net.noise[i] > 0.0, rng.random() < chance
         if numeric and rare:
-            density = _walk(rng, net, i, 1.0 / work.factor[a, a], work, density)
+            density = _move_singly(rng, net, a, work, density)
         if not numeric:
             density = _draw_level(rng, net, i, work, density)
         a += numeric
@@ -281,7 +288,7 @@ def update_rows(
     for r in range(len(rows)):
         if not missing[r].any():
             continue
-        _load(net, rows[r], work.current)
+        load(net, rows[r], work.current)
         count = _factorise(net, missing[r], work)
         if stage == FRESH:
             _draw_forward(rng, net, work.current, missing[r], work.shares)

@@ -53,7 +53,7 @@ def add_trees(design: np.ndarray, forest: Forest, out: np.ndarray, multiply: boo
             out[i] = out[i] * (ONE - share + share * leaf) if multiply else out[i] + share * leaf
 
 
-@inner_kernel
+@kernel
 def propose_split(
     rng: Generator, forest: Forest, prior: SplitPrior, t: int, d: int, soft: bool, split: np.ndarray
 ) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from bayesimpute.graphs.row_coding import RowCoding, find_masses
 from bayesimpute.kernels.class_parameters import Priors
-from bayesimpute.kernels.row_state import AGAIN, FRESH, row_seeds
+from bayesimpute.kernels.row_state import AGAIN, row_seeds
 from bayesimpute.models.base import Model
 from bayesimpute.sampling.chains import Schedule, run_chains
 from bayesimpute.sampling.class_chains import ClassChain
@@ -88,12 +88,15 @@ class ClassModel(Model):
         used = spaced(chains, count, min(chains * count, _SUMMARY_PARAMETERS))
         for _ in self._states(chain, posterior, used):
             for step in range(-(-_SUMMARY_STEPS * _SUMMARY_PARAMETERS // len(used))):
-                chain.fill(row_seeds(chain.rng, rows.n_rows, common=True), AGAIN if step else FRESH)
+                if step:
+                    chain.fill(row_seeds(chain.rng, rows.n_rows, common=True), AGAIN)
+                else:
+                    chain.fill_afresh(chain.rng, common=True)
                 draws.append(chain.cells.astype(np.float32))
                 expected += chain.expected
         tables, rng = np.empty((1, m, rows.n_cells)), run.generator(0)
         for k in self._states(chain, posterior, posterior.chosen):
-            chain.fill(row_seeds(rng, rows.n_rows, common=run.common_noise), FRESH)
+            chain.fill_afresh(rng, run.common_noise)
             tables[0, k] = chain.cells
         summary = summarise(rows, draws, expected / len(draws))
         return replace(Posterior.from_draws(rows, tables, m), summary=summary)

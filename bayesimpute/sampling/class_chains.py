@@ -18,13 +18,15 @@ from bayesimpute.kernels import (
 from bayesimpute.kernels.class_cells import read_cells
 from bayesimpute.kernels.class_parameters import Priors
 from bayesimpute.kernels.mixture_levels import update_levels
-from bayesimpute.kernels.row_state import FITTING, SEEN, row_seeds
+from bayesimpute.kernels.row_state import AGAIN, FITTING, FRESH, SEEN, row_seeds
 
 _EM_STEPS = 15
 
 
 class ClassChain(ABC):
     """Rows that each belong to a class, and the classes' parameters in `state`."""
+
+    settling = 0  # the further passes that a new row needs; none if its first draw is exact
 
     def __init__(self, coding: RowCoding, priors: Priors, rng: Generator) -> None:
         self.coding, self.priors, self.rng = coding, priors, rng
@@ -81,6 +83,11 @@ class ClassChain(ABC):
         self.update_rows(seeds, stage)
         read_cells(self.coding.places, self.rows, self.moments, self.cells, self.expected)
 
+    def fill_afresh(self, rng: Generator, common: bool) -> None:
+        """Draw the gaps of new rows, with no regard to their current values. See `row_seeds` for `common`."""
+        for stage in (FRESH, *[AGAIN] * self.settling):
+            self.fill(row_seeds(rng, len(self.rows.labels), common=common), stage)
+
     def set_state(self, values: dict[str, np.ndarray]) -> None:
         for name, value in values.items():
             getattr(self.state, name)[...] = value
@@ -116,7 +123,13 @@ class NaiveBayesChain(ClassChain):
 
     def update_rows(self, seeds: np.ndarray, stage: int) -> None:
         naive_bayes_rows.update_rows(
-            self.rows, self.visits, self.state, self.coding.known, seeds, self.moments
+            self.rows,
+            self.visits,
+            self.coding.places.masses,
+            self.state,
+            self.coding.known,
+            seeds,
+            self.moments,
         )
 
     def log_likelihood(self) -> np.ndarray:
@@ -124,6 +137,8 @@ class NaiveBayesChain(ClassChain):
 
 
 class MixtureChain(ClassChain):
+    settling = 10
+
     def neutral_state(self) -> mixture_covariances.Parameters:
         k, d, edges = self.priors.components, len(self.coding.numbers), self.coding.edges
         return mixture_covariances.Parameters(

@@ -49,8 +49,6 @@ def recorded_seed(seed: Any) -> int:
         return int(seed.randint(2**53, dtype=np.int64))
     if isinstance(seed, np.random.Generator | np.random.BitGenerator | np.random.SeedSequence):
         return int(np.random.default_rng(seed).integers(2**53))
-    if isinstance(seed, np.random.RandomState):
-        return int(seed.randint(2**31 - 1))
     if not is_whole(seed, 0):
         raise ValueError(
             f"seed must be a non-negative whole number, a NumPy generator or None, not {seed!r}."

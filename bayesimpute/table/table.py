@@ -17,6 +17,7 @@ from bayesimpute.table.inference import Carried, Constant, infer
 from bayesimpute.table.rules import derived_scales
 
 _UNSPECIFIED = Column()
+_REMOTE = 1e12  # standard deviations
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,6 +81,13 @@ class Table:
         fields = [_with_new_clusters(f, frame[f.name]) if f.spec.role == "group" else f for f in fields]
         constants = {place(self.frame.columns[j]): value for j, value in self.constants.items()}
         values = _code(frame, fields)
+        if remote := [
+            f.name for f, coded in zip(fields, values, strict=True) if (abs(coded) > _REMOTE).any()
+        ]:
+            raise ValueError(
+                f"Column {remote[0]!r} has a value too far from the fitted ones to compute with. "
+                "Check its units, or set it to NaN."
+            )
         incomplete = [f.position for f, coded in zip(fields, values, strict=True) if np.isnan(coded).any()]
         for position in [*incomplete, *constants]:
             name = frame.columns[position]

@@ -5,7 +5,7 @@ python benchmarks/joint_models.py {ess,times} [--data FOLDER] [--only MODEL ...]
 ess: one chain of each sampler on heart_disease.csv, from the same start. PyMC runs NUTS with the column-wise
 Gibbs step, as nutpie and the JAX samplers refuse discrete latents. It is run at each of several limits on
 NUTS's tree depth, and the best counts. Times are CPU seconds of the retained draws, so compiling and warm-up
-are left out of both. ESS is the median over the missing cells.
+are left out of both. See effective.py for the two measures.
 """
 
 import argparse
@@ -16,10 +16,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from effective import rates, report, stretches
 
 import bayesimpute as bi
 from bayesimpute.graphs.regressions import Regressions
-from bayesimpute.sampling.convergence import r_hat_and_ess
+from bayesimpute.sampling.posterior import column_edges
+from bayesimpute.sampling.run import Run
 from bayesimpute.sampling.sequential_chain import SequentialChain
 from bayesimpute.table import Table
 
@@ -35,7 +37,7 @@ MODELS = {
 
 def started(model, table):
     """A compiled chain after its warm-up, its graph, and its state as values of the graph's variables."""
-    rng, graph = np.random.default_rng(1), model.build(table.frame)
+    rng, graph = Run(1, 1).generator(), model.build(table.frame)
     if model.name == "sequential":
         chain = SequentialChain(Regressions(table, model._order(table)), model.priors, model.warmup, rng)
     else:
@@ -47,16 +49,6 @@ def started(model, table):
     return chain, graph, {rv.name: np.array(point[rv.name], rv.dtype) for rv in graph.free_RVs}
 
 
-def compiled_rates(chain):
-    """Of five stretches, each as long as PyMC's run so that ESS is estimated alike."""
-    rates = []
-    for _ in range(5):
-        start = time.process_time()
-        cells = [chain.sweep() or chain.cells.copy() for _ in range(DRAWS)]
-        rates.append(rate(np.array([cells]), time.process_time() - start))
-    return rates
-
-
 def pymc_rates(table, graph, point):
     import pymc as pm
 
@@ -65,7 +57,7 @@ def pymc_rates(table, graph, point):
 
     with graph:
         nuts, discrete = pm.NUTS(graph.continuous_value_vars), ColumnGibbs(graph.discrete_value_vars)
-    rates = {}
+    found = {}
     for depth in DEPTHS:
         nuts.max_treedepth = nuts.early_max_treedepth = depth
         clock = []
@@ -82,25 +74,17 @@ def pymc_rates(table, graph, point):
             compute_convergence_checks=False,
             callback=lambda clock=clock, **_: clock.append(time.process_time()),
         )
-        rates[depth] = rate(read_cells(table, trace["posterior"]), clock[-1] - clock[TUNE - 1])
-    return rates
-
-
-def rate(cells, seconds):
-    return np.nanmedian(r_hat_and_ess(cells)[1]) / seconds
+        cells = read_cells(table, trace["posterior"])[0]
+        found[f"PyMC, depth {depth}"] = [rates(cells, clock[-1] - clock[TUNE - 1], column_edges(table))]
+    return found
 
 
 def effective_draws(folder, names):
     table = Table.from_frame(pd.read_csv(folder / "heart_disease.csv"))
-    print(f"| model | compiled ESS/s | PyMC at depths {DEPTHS} | ratio to the best |\n|---|---|---|---|")
     for name in names:
         chain, graph, point = started(MODELS[name], table)
-        theirs, ours = pymc_rates(table, graph, point).values(), pd.Series(compiled_rates(chain))
-        shown = ", ".join(f"{value:.1f}" for value in theirs)
-        print(
-            f"| {name} | {ours.mean():.0f} ± {ours.sem():.0f} | {shown} | {ours.mean() / max(theirs):.0f} |",
-            flush=True,
-        )
+        ours = stretches(lambda chain=chain: chain.sweep() or chain.cells, 0, DRAWS, column_edges(table), 5)
+        report(name, {"compiled": ours} | pymc_rates(table, graph, point))
 
 
 def timed(function, *arguments, **options):

@@ -23,39 +23,23 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 import pymc as pm
+from effective import rates, report, stretches
 
 import bayesimpute as bi
 from bayesimpute.chained.chain import Chain, RegressionLink
 from bayesimpute.chained.equations import fresh_noise
 from bayesimpute.chained.plan import Plan
 from bayesimpute.chained.pymc_links import PyMCLinks, rough_state
-from bayesimpute.sampling.convergence import r_hat_and_ess
+from bayesimpute.sampling.posterior import column_edges
 from bayesimpute.sampling.pymc_steps import Stepper
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
 
-REPEATS, DEPTHS = 3, (3, 4, 6)
-
-
-def rate(draws, seconds):
-    """The median over cells of the effective draws per second, for ``draws[draw, cell]``."""
-    return np.nanmedian(r_hat_and_ess(np.asarray(draws)[None])[1]) / seconds
-
-
-def timed(sweep, warmup, sweeps):
-    """Rates of successive stretches of a chain whose `sweep` returns its cells."""
-    for _ in range(warmup):
-        sweep()
-    rates = []
-    for _ in range(REPEATS):
-        start = time.process_time()
-        draws = [sweep().copy() for _ in range(sweeps)]
-        rates.append(rate(draws, time.process_time() - start))
-    return rates
+REPEATS, DEPTHS = 3, (3, 4, 6, 10)
 
 
 def sampled(graph, name, draws, **options):
-    """The same for `pm.sample`."""
+    """The rates of successive stretches of `pm.sample`."""
     clock = []
     trace = pm.sample(
         REPEATS * draws,
@@ -69,14 +53,8 @@ def sampled(graph, name, draws, **options):
         callback=lambda **_: clock.append(time.process_time()),
         **options,
     )
-    stretches = trace.posterior[name].to_numpy().reshape(REPEATS, draws, -1)
-    return list(map(rate, stretches, np.diff(clock[299::draws])))
-
-
-def report(title, rates):
-    table = pd.DataFrame(rates).agg(["mean", "sem"]).T
-    table["first is faster by"] = table["mean"].iloc[0] / table["mean"]
-    print(f"\n{title}\n{table.round(1)}", flush=True)
+    parts = trace.posterior[name].to_numpy().reshape(REPEATS, draws, -1)
+    return list(map(rates, parts, np.diff(clock[299::draws])))
 
 
 def column_step():
@@ -90,9 +68,9 @@ def column_step():
         mean = pm.Normal("effect", shape=3)[x["x"]] + pm.Normal("slope") * x["z"]
         pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
         default = pm.CategoricalGibbsMetropolis([graph["gaps_0"]])
-    rates = {"column-wise": sampled(graph, "gaps_0", 300)}
-    rates["PyMC's default"] = sampled(graph, "gaps_0", 300, step=default)
-    report("300 gaps with 3 levels in 1,000 rows; NUTS for the rest", rates)
+    found = {"column-wise": sampled(graph, "gaps_0", 300)}
+    found["PyMC's default"] = sampled(graph, "gaps_0", 300, step=default)
+    report("300 gaps with 3 levels in 1,000 rows; NUTS for the rest", found)
 
 
 def whole_chain(table, trees, draws):
@@ -101,17 +79,17 @@ def whole_chain(table, trees, draws):
 
     def chain_of(make_link):
         links = [make_link(plan, j) for j in plan.order if j in table.incomplete]
-        return Chain(plan, links, np.random.default_rng(0))
+        return Chain(plan, links, Run(1, 0).generator())
 
     def rates_of(chain, warmup):
-        return timed(lambda: chain.sweep() or chain.cells, warmup, draws)
+        return stretches(lambda: chain.sweep() or chain.cells, warmup, draws, column_edges(table))
 
-    rates, links = {"compiled": rates_of(chain_of(RegressionLink), 50)}, PyMCLinks(Run(1, 0))
+    found, links = {"compiled": rates_of(chain_of(RegressionLink), 50)}, PyMCLinks(Run(1, 0))
     for depth in DEPTHS:
         with patch.object(Stepper, "walker", partialmethod(limited, Stepper.walker, depth)):
-            rates[f"PyMC, depth {depth}"] = rates_of(chain_of(links), 5)
+            found[f"PyMC, depth {depth}"] = rates_of(chain_of(links), 5)
     report(
-        f"The whole chain with {trees} trees: {table.n_cells} gaps in {len(table.incomplete)} columns", rates
+        f"The whole chain with {trees} trees: {table.n_cells} gaps in {len(table.incomplete)} columns", found
     )
 
 
@@ -129,22 +107,22 @@ def chained(folder):
     for name, levels in schema["ordinal"].items():
         data[name] = pd.Categorical(data[name], levels, ordered=True)
     model, table = bi.ChainedEquations(trees=0), Table.from_frame(data)
-    whole_chain(table, 0, 100)
+    whole_chain(table, 0, 200)
     plan = Plan.of(table, model.priors)
     state = rough_state(plan)
-    j, rng = table.index_of("cholesterol"), np.random.default_rng(0)
-    link, graph = RegressionLink(plan, j), model.build(data)["cholesterol"]
+    j, rng = table.index_of("max_heart_rate"), Run(1, 0).generator()
+    link, graph = RegressionLink(plan, j), model.build(data)["max_heart_rate"]
 
     def one_equation():
         link.update(rng, state)
         link.fill(state, fresh_noise(rng, len(table.gap_rows[j])))
         return state.cells[table.span(j)]
 
-    rates = {"compiled": timed(one_equation, 20, 1000), "NUTS": sampled(graph, f"gaps_{j}", 200)}
+    found = {"compiled": stretches(one_equation, 20, 1000), "NUTS": sampled(graph, f"gaps_{j}", 200)}
     if find_spec("nutpie"):
-        rates["nutpie"] = with_nutpie(graph, f"gaps_{j}")
-    report("The equation of cholesterol alone", rates)
-    whole_chain(table, bi.ChainedEquations().trees, 40)
+        found["nutpie"] = with_nutpie(graph, f"gaps_{j}")
+    report("The equation of max_heart_rate alone", found)
+    whole_chain(table, bi.ChainedEquations().trees, 60)
 
 
 def agreement():
@@ -199,15 +177,15 @@ def with_nutpie(graph, name):
     """Its warm-up is charged by its share of the gradient evaluations, and left out."""
     import nutpie
 
-    compiled, rates = nutpie.compile_pymc_model(graph), []
+    compiled, found = nutpie.compile_pymc_model(graph), []
     for seed in range(REPEATS):
         start = time.process_time()
         trace = nutpie.sample(compiled, draws=1000, tune=300, chains=1, seed=seed, progress_bar=False)
         kept, spent = (
             float(trace[group]["n_steps"].sum()) for group in ("sample_stats", "warmup_sample_stats")
         )
-        rates.append(rate(trace.posterior[name][0], (time.process_time() - start) * kept / (kept + spent)))
-    return rates
+        found.append(rates(trace.posterior[name][0], (time.process_time() - start) * kept / (kept + spent)))
+    return found
 
 
 if __name__ == "__main__":

@@ -144,7 +144,14 @@ def test_level_probabilities_with_the_gaps_summed_out_match_quadrature():
     for _ in range(4000):
         residuals = row_residuals(chain.rows, chain.state)
         update_levels(
-            chain.rng, chain.rows, chain.state, residuals, row_seeds(chain.rng, 12), chain.moments, True
+            chain.rng,
+            chain.rows,
+            chain.coding.places,
+            chain.state,
+            residuals,
+            row_seeds(chain.rng, 12),
+            chain.moments,
+            True,
         )
         drawn.append(chain.state.level_probability[0, 1])
     assert worst_z([drawn], np.average(p, weights=observed_only * fits.prod(axis=0))) < 4

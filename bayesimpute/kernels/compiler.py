@@ -19,6 +19,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _IMPORT = re.compile(r"^from bayesimpute\.kernels\.(\w+) import", re.MULTILINE)
 
 
+class Stream(np.random.Generator):
+    """A generator that states its Numba type. Working that out is a third of the cost of a short call."""
+
+    _numba_type_ = numba.typeof(np.random.default_rng(0))
+
+
 @cache
 def _digest(path: Path) -> str:
     """A hash of a kernel file and of the kernel files that it imports."""

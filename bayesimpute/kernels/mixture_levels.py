@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.random import Generator
 
+from bayesimpute.kernels.class_cells import Places
 from bayesimpute.kernels.class_parameters import dirichlet
 from bayesimpute.kernels.compiler import inner_kernel, kernel, unsigned
 from bayesimpute.kernels.mixture_covariances import Parameters
@@ -48,69 +49,80 @@ def _likelihoods(pulls: np.ndarray, residual: np.ndarray, fits: np.ndarray) -> N
 
 
 @kernel
-def _renew_probabilities(rng: Generator, rows: Rows, j: int, state: Parameters, fits: np.ndarray) -> None:
+def _renew_probabilities(
+    rng: Generator, rows: Rows, j: int, gaps: np.ndarray, state: Parameters, fits: np.ndarray
+) -> None:
     """A Metropolis step for factor j's probabilities in each component, with its gaps summed out.
 
     Given their own fills, those of a component with few observed levels could hardly move. The proposal is
     the posterior given the observed levels alone, so the ratio is that of the incomplete rows' numbers.
     """
     first, (count, _), width = rows.edges[j], state.mean.shape, fits.shape[1]
-    proposal, gains, gap = np.empty((count, width)), np.zeros(count), 0
-    for k in range(count):
-        for level in range(width):
-            proposal[k, level] = state.level_weight[first + level]
+    proposal, gains, incomplete = np.zeros((count, width)), np.zeros(count), np.zeros(count)
     for i in range(len(rows.labels)):
         proposal[unsigned(rows.labels[i]), unsigned(rows.levels[i, j] - first)] += not rows.unknown[i, j]
+    for i in gaps:
+        incomplete[rows.labels[i]] = 1.0
     for k in range(count):
-        dirichlet(rng, proposal[k])
-    for i in range(len(rows.labels)):
-        if rows.unknown[i, j]:
-            k, old, new = unsigned(rows.labels[i]), 0.0, 0.0
+        if incomplete[k]:
             for level in range(width):
-                old += fits[gap, level] * state.level_probability[k, unsigned(first + level)]
-                new += fits[gap, level] * proposal[k, level]
-            gains[k] += math.log(new / old)
-            gap += 1
-    for c in range(count):
-        for level in range(width if gains[c] > -rng.standard_exponential() else 0):
-            state.level_probability[c, first + level] = proposal[c, level]
+                proposal[k, level] += state.level_weight[first + level]
+            dirichlet(rng, proposal[k])
+    for gap, i in enumerate(gaps):
+        own, old, new = unsigned(rows.labels[i]), 0.0, 0.0
+        for level in range(width):
+            old += fits[gap, level] * state.level_probability[own, unsigned(first + level)]
+            new += fits[gap, level] * proposal[own, level]
+        gains[own] += math.log(new / old)
+    for k in range(count):
+        for level in range(width if incomplete[k] and gains[k] > -rng.standard_exponential() else 0):
+            state.level_probability[k, first + level] = proposal[k, level]
 
 
 @inner_kernel
 def _weigh(
-    rows: Rows, j: int, state: Parameters, pulls: np.ndarray, residuals: np.ndarray, fits: np.ndarray
+    rows: Rows,
+    j: int,
+    gaps: np.ndarray,
+    state: Parameters,
+    pulls: np.ndarray,
+    residuals: np.ndarray,
+    fits: np.ndarray,
 ) -> None:
-    gap = 0
-    for i in range(len(rows.labels)):
-        if rows.unknown[i, j]:
-            _add_effect(rows, i, j, state, 1.0, residuals)
-            _likelihoods(pulls[rows.labels[i]], residuals[i], fits[gap])
-            gap += 1
+    for gap in range(len(gaps)):
+        i = unsigned(gaps[gap])
+        _add_effect(rows, i, j, state, 1.0, residuals)
+        _likelihoods(pulls[unsigned(rows.labels[i])], residuals[i], fits[gap])
 
 
 @inner_kernel
 def _draw(
-    rows: Rows, j: int, state: Parameters, seeds: np.ndarray, residuals: np.ndarray, fits: np.ndarray
+    rows: Rows,
+    j: int,
+    gaps: np.ndarray,
+    state: Parameters,
+    seeds: np.ndarray,
+    residuals: np.ndarray,
+    fits: np.ndarray,
 ) -> None:
     """The `fits` become each gap's level probabilities."""
-    gap, first = 0, rows.edges[j]
-    for i in range(len(rows.labels)):
-        if rows.unknown[i, j]:
-            shares, k, total = fits[gap], unsigned(rows.labels[i]), 0.0
-            for level in range(len(shares)):
-                shares[level] *= state.level_probability[k, unsigned(first + level)]
-                total += shares[level]
-            for level in range(len(shares)):
-                shares[level] /= total
-            rows.levels[i, j] = first + draw_level(seeds[i : i + 1], shares)
-            _add_effect(rows, i, j, state, -1.0, residuals)
-            gap += 1
+    first = rows.edges[j]
+    for gap, i in enumerate(gaps):
+        shares, k, total = fits[gap], unsigned(rows.labels[i]), 0.0
+        for level in range(len(shares)):
+            shares[level] *= state.level_probability[k, unsigned(first + level)]
+            total += shares[level]
+        for level in range(len(shares)):
+            shares[level] *= 1.0 / total
+        rows.levels[i, j] = first + draw_level(seeds[i : i + 1], shares)
+        _add_effect(rows, unsigned(i), j, state, -1.0, residuals)
 
 
 @kernel
 def update_levels(
     rng: Generator,
     rows: Rows,
+    places: Places,
     state: Parameters,
     residuals: np.ndarray,
     seeds: np.ndarray,
@@ -118,16 +130,14 @@ def update_levels(
     fitting: bool,
 ) -> None:
     """Draw each unknown level given the rest of its row and, if `fitting`, its probabilities too."""
-    start = 0
-    for j in range(rows.levels.shape[1]):
-        effects, gaps = state.effect[rows.edges[j] : rows.edges[j + 1]], 0
-        for i in range(len(rows.labels)):
-            gaps += rows.unknown[i, j]
-        if not gaps:
+    cell = 0
+    for field in places.fields:
+        gaps, j, cell = places.rows[cell : cell + field[0]], field[2], cell + field[0]
+        if j < 0:
             continue
-        fits = expected.shares[start : start + gaps * len(effects)].reshape(gaps, len(effects))
-        start += fits.size
-        _weigh(rows, j, state, _pulls(effects, state.precision), residuals, fits)
+        effects, start = state.effect[rows.edges[j] : rows.edges[j + 1]], expected.starts[gaps[0], j]
+        fits = expected.shares[start : start + len(gaps) * len(effects)].reshape(len(gaps), len(effects))
+        _weigh(rows, j, gaps, state, _pulls(effects, state.precision), residuals, fits)
         if fitting:
-            _renew_probabilities(rng, rows, j, state, fits)
-        _draw(rows, j, state, seeds, residuals, fits)
+            _renew_probabilities(rng, rows, j, gaps, state, fits)
+        _draw(rows, j, gaps, state, seeds, residuals, fits)

@@ -107,6 +107,21 @@ def _enumerate(rows: Rows, row: Row, components: Components, work: Work, combina
 
 
 @inner_kernel
+def _draw_exactly(
+    rows: Rows, row: Row, components: Components, work: Work, stream: np.ndarray, combinations: int
+) -> None:
+    """The levels, component and numbers at once, drawn again while the numbers leave their limits."""
+    _enumerate(rows, row, components, work, combinations)
+    for _ in range(_TRIES):
+        _combine(rows, row, work, draw_level(stream, work.terms[:combinations]))
+        weigh(rows, row, components, work, np.bool_(False))
+        k = draw_level(stream, work.weight)
+        if _propose_numbers(rows, row, k, components, work, stream):
+            _accept(rows, row, k, work)
+            return
+
+
+@inner_kernel
 def _jump(rows: Rows, row: Row, components: Components, work: Work, stream: np.ndarray, fresh: bool) -> None:
     """Metropolis steps that change the component and all the gaps at once, so that none pins the others."""
     _weigh_typically(rows, row, components, work)
@@ -205,8 +220,7 @@ def _update_row(
     jumping = row.unknown > 0 and (stage != FITTING or uniform(stream) < _JUMPS)
     combinations = _combinations(rows, row, work) if jumping and stage == FRESH else 0
     if combinations:
-        _enumerate(rows, row, components, work, combinations)
-        _combine(rows, row, work, draw_level(stream, work.terms[:combinations]))
+        _draw_exactly(rows, row, components, work, stream, combinations)
     elif jumping:
         _jump(rows, row, components, work, stream, stage == FRESH)
     if jumping and stage == FITTING:

@@ -159,7 +159,9 @@ class MixtureChain(ClassChain):
     def update_rows(self, seeds: np.ndarray, stage: int) -> None:
         rows, state = self.rows, self.state
         residuals = mixture_rows.update_rows(rows, self.visits, state, seeds, self.moments.numbers, stage)
-        update_levels(self.rng, rows, state, residuals, seeds, self.moments, stage == FITTING)
+        update_levels(
+            self.rng, rows, self.coding.places, state, residuals, seeds, self.moments, stage == FITTING
+        )
 
     def log_likelihood(self) -> np.ndarray:
         seeds = row_seeds(self.rng, len(self.rows.labels))

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from bayesimpute.kernels.compiler import Stream
+
 MAX_TABLES = 1000
 
 
@@ -38,7 +40,7 @@ class Run:
 
     def generator(self, *purpose: int) -> np.random.Generator:
         """A random stream of its own for each purpose. Chain c uses ``generator(0, c)``."""
-        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=purpose))
+        return Stream(np.random.PCG64(np.random.SeedSequence(self.seed, spawn_key=purpose)))
 
 
 def recorded_seed(seed: Any) -> int:

@@ -106,7 +106,7 @@ def _enumerate(rows: Rows, row: Row, components: Components, work: Work, combina
     return normalise(work.terms[:combinations])
 
 
-@inner_kernel
+@kernel
 def _draw_exactly(
     rows: Rows, row: Row, components: Components, work: Work, stream: np.ndarray, combinations: int
 ) -> None:
@@ -207,32 +207,6 @@ def _draw_numbers_singly(
 
 
 @inner_kernel
-def _update_row(
-    rows: Rows,
-    row: Row,
-    components: Components,
-    work: Work,
-    stream: np.ndarray,
-    means: np.ndarray,
-    stage: int,
-) -> None:
-    # Each move weighs every component, so a chain that has many sweeps ahead makes only one of them.
-    jumping = row.unknown > 0 and (stage != FITTING or uniform(stream) < _JUMPS)
-    combinations = _combinations(rows, row, work) if jumping and stage == FRESH else 0
-    if combinations:
-        _draw_exactly(rows, row, components, work, stream, combinations)
-    elif jumping:
-        _jump(rows, row, components, work, stream, stage == FRESH)
-    if jumping and stage == FITTING:
-        for place in range(row.gaps):
-            means[row.i, work.order[place]] = rows.numbers[row.i, work.order[place]]
-    else:
-        _draw_component_and_numbers(
-            rows, row, components, work, stream, _TRIES if stage == FRESH else 8, means
-        )
-
-
-@inner_kernel
 def _update_rows(
     rows: Rows,
     visits: np.ndarray,
@@ -244,8 +218,21 @@ def _update_rows(
     residuals: np.ndarray,
 ) -> None:
     for i in visits:
-        row = prepare(rows, i, components, work)
-        _update_row(rows, row, components, work, seeds[i : i + 1], means, stage)
+        row, stream = prepare(rows, i, components, work), seeds[i : i + 1]
+        # Each move weighs every component, so a chain with many sweeps ahead makes only one of them.
+        jumping = row.unknown > 0 and (stage != FITTING or uniform(stream) < _JUMPS)
+        combinations = _combinations(rows, row, work) if jumping and stage == FRESH else 0
+        if combinations:
+            _draw_exactly(rows, row, components, work, stream, combinations)
+        elif jumping:
+            _jump(rows, row, components, work, stream, stage == FRESH)
+        if jumping and stage == FITTING:
+            for place in range(row.gaps):
+                means[row.i, work.order[place]] = rows.numbers[row.i, work.order[place]]
+        else:
+            _draw_component_and_numbers(
+                rows, row, components, work, stream, _TRIES if stage == FRESH else 8, means
+            )
         if row.unknown:
             _residuals(rows, row, components, work, residuals[i])
 

@@ -73,7 +73,7 @@ def column_step():
     report("300 gaps with 3 levels in 1,000 rows; NUTS for the rest", found)
 
 
-def whole_chain(table, trees, draws):
+def whole_chain(table, trees, draws, depths=DEPTHS):
     plan = Plan.of(table, bi.ChainedEquations(trees=trees).priors)
     rough_state(plan)
 
@@ -85,7 +85,7 @@ def whole_chain(table, trees, draws):
         return stretches(lambda: chain.sweep() or chain.cells, warmup, draws, column_edges(table))
 
     found, links = {"compiled": rates_of(chain_of(RegressionLink), 50)}, PyMCLinks(Run(1, 0))
-    for depth in DEPTHS:
+    for depth in depths:
         with patch.object(Stepper, "walker", partialmethod(limited, Stepper.walker, depth)):
             found[f"PyMC, depth {depth}"] = rates_of(chain_of(links), 5)
     report(
@@ -122,7 +122,7 @@ def chained(folder):
     if find_spec("nutpie"):
         found["nutpie"] = with_nutpie(graph, f"gaps_{j}")
     report("The equation of max_heart_rate alone", found)
-    whole_chain(table, bi.ChainedEquations().trees, 60)
+    whole_chain(table, bi.ChainedEquations().trees, 60, DEPTHS[:1])  # each depth takes many minutes
 
 
 def agreement():

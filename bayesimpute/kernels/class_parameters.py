@@ -11,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesimpute.kernels.compiler import Flag, inner_kernel, kernel, unsigned
+from bayesimpute.kernels.densities import exponentiate
 from bayesimpute.kernels.row_state import Rows
 
 TINY = 1e-300
@@ -114,12 +115,7 @@ def dirichlet(rng: Generator, weights: np.ndarray) -> None:
         boosted = weight < 1.0
         weights[k] = math.log(rng.standard_gamma(weight + boosted))
         weights[k] -= rng.standard_exponential() / weight if boosted else 0.0
-    top, total = -np.inf, 0.0
-    for log in weights:
-        top = max(top, log)
-    for k in range(len(weights)):
-        weights[k] = math.exp(weights[k] - top)
-        total += weights[k]
+    _, total = exponentiate(weights, np.intp(0), len(weights), weights)
     for k in range(len(weights)):
         weights[k] = max(weights[k] / total, TINY)
 

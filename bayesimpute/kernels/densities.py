@@ -26,11 +26,15 @@ def log_mass(low: float, high: float) -> float:
 
 @inner_kernel
 def exponentiate(logs: np.ndarray, first: Index, last: int, weights: np.ndarray) -> tuple[float, float]:
-    """Write ``exp(logs[first:last] - top)`` to `weights`. Returns top, the largest log, and their sum."""
+    """Write ``exp(logs[first:last] - top)`` to `weights`, which may be `logs` if `first` is 0.
+
+    Returns top, the largest log, and their sum.
+    """
     if last - first == 2:
-        ahead = logs[first + 1] > logs[first]
-        weights[int(ahead)], weights[1 - ahead] = 1.0, math.exp(-abs(logs[first + 1] - logs[first]))
-        return logs[first + ahead], weights[0] + weights[1]
+        one, other = logs[first], logs[first + 1]
+        ahead = other > one
+        weights[int(ahead)], weights[1 - ahead] = 1.0, math.exp(-abs(other - one))
+        return other if ahead else one, weights[0] + weights[1]
     top, total, own = -np.inf, 0.0, logs[first:last]
     for log in own:
         top = max(top, log)

@@ -8,6 +8,7 @@ from numpy.random import Generator
 from bayesimpute.kernels.class_cells import Places
 from bayesimpute.kernels.class_parameters import dirichlet
 from bayesimpute.kernels.compiler import inner_kernel, kernel, unsigned
+from bayesimpute.kernels.densities import exponentiate
 from bayesimpute.kernels.mixture_covariances import Parameters
 from bayesimpute.kernels.row_state import Expected, Rows, draw_level
 
@@ -38,14 +39,13 @@ def _add_effect(rows: Rows, i: int, j: int, state: Parameters, sign: float, resi
 @inner_kernel
 def _likelihoods(pulls: np.ndarray, residual: np.ndarray, fits: np.ndarray) -> None:
     """Of a row's numbers at each level, over the largest. `residual` leaves out the factor's effect."""
-    d, top = len(residual), -np.inf
+    d = len(residual)
     for level in range(len(fits)):
         fit = pulls[level, unsigned(d)]
         for a in range(d):
             fit += pulls[level, a] * residual[a]
-        fits[level], top = fit, max(top, fit)
-    for level in range(len(fits)):
-        fits[level] = math.exp(fits[level] - top)
+        fits[level] = fit
+    exponentiate(fits, np.intp(0), len(fits), fits)
 
 
 @kernel

@@ -21,7 +21,7 @@ from bayesimpute.kernels.mixture_density import (
 from bayesimpute.kernels.row_state import FITTING, FRESH, GAP, Rows, draw_level, normalise, uniform
 
 _TRIES = 200  # at a row that has no state yet
-_PLAIN = 0.3
+_PLAIN = 0.3  # the share of jumps that propose a component by its weight alone
 _JUMPS = 0.5  # the share of a chain's sweeps in which a row with unknown levels jumps
 
 

@@ -115,6 +115,15 @@ def _copy(source: Point, target: Point) -> None:
 
 
 @inner_kernel
+def _accepted(rng: Generator, work: Work, log_ratio: float) -> bool:
+    """The Metropolis-Hastings test. A trial that passes becomes the current point."""
+    passed = log_ratio > -rng.standard_exponential()
+    if passed:
+        _copy(work.trial, work.current)
+    return passed
+
+
+@inner_kernel
 def _draw_forward(
     rng: Generator, net: Network, point: Point, missing: np.ndarray, shares: np.ndarray
 ) -> None:
@@ -192,10 +201,7 @@ def _jump(rng: Generator, net: Network, i: int, count: int, work: Work, density:
             return density
         _move(net, trial, gap, trial.values[gap] + z[a])
     proposed = score(net, trial, min(i, work.numeric[0]), work.shares)
-    if not ratio + proposed > -rng.standard_exponential():
-        return density
-    _copy(trial, work.current)
-    return proposed
+    return proposed if _accepted(rng, work, ratio + proposed) else density
 
 
 @inner_kernel
@@ -226,10 +232,7 @@ def _start_afresh(
     proposed, ratio = score(net, work.trial, first, work.shares), 0.0
     for i in range(first, len(missing)):
         ratio += 0.0 if missing[i] else work.trial.terms[i] - work.current.terms[i]
-    if not ratio > -rng.standard_exponential():
-        return density
-    _copy(work.trial, work.current)
-    return proposed
+    return proposed if _accepted(rng, work, ratio) else density
 
 
 @inner_kernel
@@ -252,10 +255,7 @@ def _move_singly(rng: Generator, net: Network, a: int, work: Work, density: floa
     _copy(current, work.trial)
     _move(net, work.trial, i, value)
     proposed = score(net, work.trial, i, work.shares)
-    if not ratio + proposed > -rng.standard_exponential():
-        return density
-    _copy(work.trial, current)
-    return proposed
+    return proposed if _accepted(rng, work, ratio + proposed) else density
 
 
 @inner_kernel

@@ -23,8 +23,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 MAX_COMPONENTS = 1000
-_SNAPSHOT_BYTES = 16e6
-_THREADED_CELLS = 3000
 _STARTING_UPDATES = 10
 # NUTS alternates with the classes, and empty ones have long flat tails: longer paths only cost time.
 TREE_DEPTH = 6
@@ -72,10 +70,7 @@ class ClassModel(Model):
         start = partial(self.chain.started, coding, self.priors(coding), RowCoding(table, {}, target).known)
         if run.sampler == "pymc":
             return _with_masses(self._sample_graph(coding, start, run), coding)
-        warmup = min(settings["warmup"], 2 * (run.max_sweeps or settings["warmup"]))
-        schedule = Schedule(
-            warmup, settings["sweeps"], 2 * settings["sweeps"], _SNAPSHOT_BYTES, _THREADED_CELLS
-        )
+        schedule = Schedule.of_joint(settings["warmup"], settings["sweeps"], 2 * settings["sweeps"], run)
         return _with_masses(run_chains(start, table, run, schedule), coding)
 
     def sample_new(self, fitted: Table, posterior: Posterior, rows: Table, run: Run) -> Posterior:

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _DEFAULTS = Priors()
-_SNAPSHOT_BYTES = 16e6
-_THREADED_CELLS = 3000
 
 
 @dataclass
@@ -90,9 +88,8 @@ class SequentialRegression(Model):
 
             posterior = sample_graph(self._graph(table, order), table, run, draws=300, tune=300)
         else:
-            warmup = min(self.warmup, 2 * (run.max_sweeps or self.warmup))
-            start = partial(SequentialChain, Regressions(table, order), self.priors, warmup)
-            schedule = Schedule(warmup, self.sweeps, 4 * self.sweeps, _SNAPSHOT_BYTES, _THREADED_CELLS)
+            schedule = Schedule.of_joint(self.warmup, self.sweeps, 4 * self.sweeps, run)
+            start = partial(SequentialChain, Regressions(table, order), self.priors, schedule.warmup)
             posterior = run_chains(start, table, run, schedule)
         return replace(posterior, fixed={"order": np.array(order, int)})
 

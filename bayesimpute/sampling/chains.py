@@ -51,6 +51,12 @@ class Schedule:
     # A table with fewer cells gets one thread by default: handing over the GIL would outlast its kernels.
     threaded_cells: int = 0
 
+    @classmethod
+    def of_joint(cls, warmup: int, sweeps: int, max_sweeps: int, run: Run) -> "Schedule":
+        """A joint model's. A run that is capped gets a warm-up to match."""
+        warmup = min(warmup, 2 * (run.max_sweeps or warmup))
+        return cls(warmup, sweeps, max_sweeps, snapshot_bytes=16e6, threaded_cells=3000)
+
 
 class _Snapshot(NamedTuple):
     cells: np.ndarray

@@ -124,8 +124,10 @@ class SequentialChain:
 
     def graph_point(self) -> dict[str, np.ndarray]:
         """The chain's state as values of all the graph's free variables."""
+        from bayesimpute.graphs.gaps import gap_name
+
         table = self.regressions.table
-        return self.parameters() | {f"gaps_{j}": self.cells[table.span(j)] for j in table.incomplete}
+        return self.parameters() | {gap_name(j): self.cells[table.span(j)] for j in table.incomplete}
 
     def read(self, everything: bool = False) -> None:
         """Carry the gaps, or `everything` in the rows, to the design and the vectors of cells."""

@@ -11,7 +11,6 @@ from bayesimpute.files import labelled
 from bayesimpute.files.cells import to_frame
 from bayesimpute.files.grid import trim
 from bayesimpute.files.hints import Hints, listed
-from bayesimpute.files.suspects import suspects
 from bayesimpute.files.workbook import read_sheet
 
 _TEXT = {".csv": "\t;|,", ".tsv": "\t;|,", ".tab": "\t;|,", ".txt": "\t;|, ", ".dat": "\t;|, "}
@@ -102,7 +101,7 @@ def read(
     if hints.missing:
         for name in frame.columns:
             frame[name] = labelled.without_codes(frame[name], hints)
-    if notes := hints.notes + suspects(frame, hints):
+    if notes := hints.notes:
         warnings.warn("\n- ".join([f"In {file.name}:", *notes]), stacklevel=2)
     return frame
 

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import Counter
-from itertools import groupby
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ import h5netcdf
 import numpy as np
 
 from bayesimpute.files.atomic import replacing
+from bayesimpute.storage.shield import shielded
 from bayesimpute.version import __version__
 
 FORMAT_VERSION = 1
@@ -25,17 +26,28 @@ def write(path: str | os.PathLike[str], contents: Any, arrays: list[np.ndarray])
         places.append((array.dtype.name, sizes[array.dtype.name], array.size))
         sizes[array.dtype.name] += array.size
     manifest = np.frombuffer(json.dumps({"arrays": places, "contents": contents}).encode(), np.uint8)
-    with replacing(path) as draft, h5netcdf.File(draft, "w") as file:
+    with replacing(path) as draft, shielded(draft) as stream, h5netcdf.File(stream, "w") as file:
         file.attrs.update(title="bayesimpute", format_version=FORMAT_VERSION, written_by=__version__)
         _variable(file, "manifest", "uint8", manifest.size)[:] = manifest
         for name, size in (+sizes).items():
-            variable, start = _variable(file, f"{name}_values", name, size), 0
-            # Every write compresses its chunk anew, so runs of small arrays go in together.
-            pool = (array for array in arrays if array.dtype.name == name)
-            for small, run in groupby(pool, key=lambda array: array.size < _CHUNK):
-                for block in [np.concatenate(list(run))] if small else run:
-                    variable[start : start + block.size] = block
-                    start += block.size
+            variable = _variable(file, f"{name}_values", name, size)
+            for k, chunk in enumerate(_chunks(array for array in arrays if array.dtype.name == name)):
+                stream.check()
+                variable[k * _CHUNK : k * _CHUNK + chunk.size] = chunk
+
+
+def _chunks(arrays: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    """The arrays end to end, a chunk at a time, since every write compresses its chunk anew."""
+    parts, room = [], _CHUNK
+    for rest in arrays:
+        while rest.size:
+            parts.append(rest[:room])
+            rest, room = rest[room:], room - parts[-1].size
+            if not room:
+                yield np.concatenate(parts)
+                parts, room = [], _CHUNK
+    if parts:
+        yield np.concatenate(parts)
 
 
 def _variable(file: h5netcdf.File, name: str, dtype: str, size: int) -> Any:

@@ -10,6 +10,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
+from bayesimpute.kernels import disk_cache
+
 # Numba compiles a copy of a kernel for each literal that it is passed, so kernels pass NumPy scalars.
 Index = int | np.intp
 Flag = bool | np.bool_
@@ -39,8 +41,9 @@ def _compile(function: Function, *, fastmath: bool = False, inner: bool = False)
     function.__qualname__ += "_" + _digest(Path(function.__code__.co_filename))
     # An option that is left unsaid would be inherited from the first caller.
     options: dict[str, Any] = {"fastmath": fastmath, "forceinline": inner, "_nrt": not inner}
-    jit = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
-    return cast(Function, jit(function))
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    compiled._cache = disk_cache.cache_for(function)  # what cache=True does, with a cache that may fail
+    return cast(Function, compiled)
 
 
 def kernel(function: Function) -> Function:

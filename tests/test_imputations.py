@@ -132,7 +132,15 @@ def test_the_cap_names_the_columns_that_did_not_settle():
     assert any(note.startswith("x: did not settle in 120 sweeps") for note in result.notes)
 
 
-def test_ctrl_c_does_not_wait_for_the_sweep():
+@pytest.fixture
+def ctrl_c():
+    """A shell's background job starts with SIGINT ignored, and Python then installs no handler."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+def test_ctrl_c_does_not_wait_for_the_sweep(ctrl_c):
     release, returned = threading.Event(), []
 
     def long_sweep():

@@ -1,0 +1,103 @@
+"""Results that a release saved still show what it showed. tests/saved/format_1/make.py says how they came."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from saved_records import by_column, dtypes, parameters
+
+import bayesimpute as bi
+
+FOLDER = Path(__file__).parent / "saved"
+CASES = sorted(f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("*/*.nc"))
+NO_NEW_ROWS = {"traced": "does not know the model", "function": "your own function"}
+opened = cache(bi.load)
+
+
+@pytest.fixture(params=CASES)
+def case(request):
+    if request.param.endswith("polars"):
+        pytest.importorskip("polars")
+    if request.param.endswith("pandas_3") and pd.__version__.startswith("2.2."):
+        pytest.skip("pandas 2.2 has no dtype for pandas 3's text")
+    return FOLDER / request.param
+
+
+@pytest.fixture
+def result(case):
+    return opened(case.with_suffix(".nc"))
+
+
+@pytest.fixture
+def shown(case):
+    return json.loads(case.with_suffix(".json").read_text())
+
+
+def assert_same(table, expected, tolerance=1e-8):
+    found = by_column(table)
+    for name, values in expected.items():
+        near = [pytest.approx(x, rel=tolerance) if isinstance(x, float) else x for x in values]
+        assert found[name] == near, name
+
+
+def test_every_model_is_among_the_cases():
+    models = {"auto", "linear", "mixture", "naive_bayes", "sequential", "biig", "wbiig", "traced"}
+    assert models <= {Path(name).name for name in CASES}
+
+
+def test_tables_cells_and_notes_are_unchanged(result, shown):
+    assert list(dtypes(result[0]).items()) == list(shown["dtypes"].items())
+    for table, expected in zip(result, shown["tables"], strict=True):
+        assert_same(table, expected)
+    assert_same(result.point(), shown["point"])
+    assert_same(result.cells(), shown["cells"])
+    assert_same(result.diagnostics(), shown["diagnostics"], 1e-6)
+    assert result.notes == shown["notes"]
+
+
+def test_parameters_keep_their_labels_and_draws(case, result, shown):
+    if case.name == "function":
+        pytest.skip("only the function knows the labels, and a file holds no code")
+    found = parameters(result)
+    for name, expected in shown["parameters"].items():
+        assert found[name]["labels"] == expected["labels"], name
+        for measure in ("mean", "sd"):
+            assert found[name][measure] == pytest.approx(expected[measure], rel=1e-6, abs=1e-9), name
+
+
+def test_the_tables_pool(result, shown):
+    summary = result.pool(shown["formula"], redraw=False).summary()
+    assert_same(summary, {name: shown["pooled"][name] for name in ("index", "estimate")}, 1e-4)
+
+
+def distance(found, expected, sd):
+    """How many posterior standard deviations lie between two fills."""
+    if isinstance(expected, str):
+        kind = pd.Timedelta if expected.startswith("P") else pd.Timestamp
+        return abs(kind(found) - kind(expected)) / pd.Timedelta(sd)
+    return abs(found - expected) / max(sd, 1e-9)
+
+
+def test_new_rows_are_filled_much_as_they_were(case, result, shown):
+    """A refit moves a fill by Monte Carlo error, so fills are judged against their posterior spread."""
+    if case.name in NO_NEW_ROWS:
+        with pytest.raises(ValueError, match=NO_NEW_ROWS[case.name]):
+            result.impute_new(result.table.frame)
+        return
+    filled = result.impute_new(pd.read_parquet(f"{case}_new.parquet"))
+    assert not any(None in column for table in filled for column in by_column(table).values())
+    found, expected = by_column(filled.cells()), shown["new_cells"]
+    assert (found["row"], found["column"]) == (expected["row"], expected["column"])
+    distances, agreements = [], []
+    for new, old, sd, chance in zip(
+        found["estimate"], expected["estimate"], expected["sd"], expected["probability"], strict=True
+    ):
+        if sd is not None:
+            distances.append(distance(new, old, sd))
+        elif chance > 0.8:
+            agreements.append(new == old)
+    assert np.median(distances) < 1
+    assert agreements.count(False) <= 1

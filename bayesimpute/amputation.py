@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from bayesimpute.ordering import visit_order
-from bayesimpute.table import Table, frames
+from bayesimpute.table import Column, Table, frames
 
 _MECHANISMS = ("MCAR", "MAR", "MNAR")
 
@@ -152,7 +152,7 @@ def _float_codes(series: pd.Series) -> np.ndarray:
 
 
 def _default_driver(frame: pd.DataFrame, amputed: list[Hashable]) -> Hashable:
-    table = Table.from_frame(frame)
+    table = Table.from_frame(frame, dict.fromkeys(frame.columns, Column(real=True)))
     if len(frame.columns) < 2 or not table.fields:
         raise ValueError("MAR needs a second column, not constant, to drive the gaps. Add one, or use MCAR.")
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import io
 import os
 import re
 import sys
@@ -20,6 +21,8 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions
 _SAVED = ".nc"
 _READING = ("missing", "text", "sheet", "sep", "decimal", "dayfirst", "encoding", "skip", "names", "catalog")
 _FITTING = ("model", "m", "seed", "analysis", "max_sweeps", "n_jobs")
+_QUOTED = r"""'[^']*'|"[^"]*\""""
+_SETTING = re.compile(rf"(?:columns=\{{({_QUOTED}): )?(?:bi\.)?Column\((\w+)=((?:{_QUOTED}|[^)])*)\)\}}?")
 _DEMO_FORMULA = "body_mass_g ~ flipper_length_mm + sex + species"
 
 
@@ -142,7 +145,7 @@ def impute(
 
 @_command
 def pool(
-    file: Annotated[Path, Argument(help="A saved result, the tables that impute wrote, or a data file.")],
+    file: Annotated[Path, Argument(help="A saved result, stacked completed tables, or a data file.")],
     formula: Annotated[str, Argument(help="Such as 'y ~ age + sex' or 'Surv(time, event) ~ arm'.")],
     output: Annotated[Path | None, Option("--output", "-o", help="Also write the table as .csv.")] = None,
     family: Annotated[str | None, Option(help="Where the outcome does not decide it: poisson, say.")] = None,
@@ -151,8 +154,8 @@ def pool(
 ) -> None:
     """Fit FORMULA to each completed table, and combine the fits by Rubin's rules."""
     from bayesimpute.files.atomic import replacing
-    from bayesimpute.files.writing import unstack
     from bayesimpute.redrawing import file_notes
+    from bayesimpute.table.stacks import unstack
 
     _protect([output], [file, options.get("spec"), options.get("catalog")], ".csv")
     data = None if _is_saved(file) else _read(file, options)
@@ -231,10 +234,7 @@ def _result(file: Path, options: dict[str, Any], fits: Callable[[int, int], Any]
 def _fit(data: Any, options: dict[str, Any], fits: Callable[[int, int], Any] | None = None) -> Any:
     """Impute, once `fits` has accepted the number of rows and of tables."""
     from bayesimpute import specs
-    from bayesimpute.files.writing import unstack
 
-    if unstack(data):
-        raise ValueError(f"This file holds completed tables. Give the data file, or a saved {_SAVED} result.")
     arguments = specs.load(options["spec"]) if "spec" in options else {}
     arguments |= {key: options[key] for key in _FITTING if key in options}
     if fits:
@@ -254,8 +254,13 @@ def _with_flags(message: object) -> str:
     """Respell the keyword arguments that the library's messages suggest as the options of this program."""
     text = str(message).replace("dayfirst=True", "--dayfirst").replace("dayfirst=False", "--monthfirst")
     text = re.sub(r"(?<![(\w])(missing|text|names)=\[(.*?)\]", _repeated_flag, text)
-    text = re.sub(r"(?:bi\.)?Column\((\w+)=(.*?)\)", r"\1 = \2 under [columns.NAME] in a --spec file", text)
+    text = _SETTING.sub(_spec_setting, text)
     return re.sub(r"(?<![(\w])(skip|sep|decimal|sheet|encoding)=(?=\S)", r"--\1 ", text)
+
+
+def _spec_setting(match: re.Match[str]) -> str:
+    value = re.sub(r"(?<![\w'])(True|False)(?![\w'])", lambda word: word[0].lower(), match[3])
+    return f"{match[2]} = {value} under [columns.{match[1] or 'NAME'}] in a --spec file"
 
 
 def _repeated_flag(match: re.Match[str]) -> str:
@@ -268,6 +273,8 @@ def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     # Arrow's own allocator reserves a gigabyte of addresses at once, which is fatal under a 2 GB ulimit.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows has no Greek, say
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: typer.echo(
             f"warning: {_with_flags(message)}", err=True

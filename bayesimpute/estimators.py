@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import FLOAT_DTYPES, check_is_fitted, validate_data
 
 from bayesimpute.api import impute
+from bayesimpute.imputations import Imputations
 from bayesimpute.models.base import Model, named_model
 from bayesimpute.sampling.run import is_whole
 from bayesimpute.table import Column, frames
@@ -44,7 +45,8 @@ class BayesImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     Attributes
     ----------
     result_ : Imputations
-        The fit to the training rows, with its `notes` and `diagnostics`.
+        The fit to the training rows, with its `notes` and `diagnostics`. It holds the modelled columns'
+        values, but not the index or the carried columns.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
         Set if the training columns have text names.
@@ -78,7 +80,7 @@ class BayesImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if self.draw is not None and not is_whole(self.draw, 0, self.m - 1):
             raise ValueError(f"draw must be None or a whole number from 0 to m - 1, not {self.draw!r}.")
         self._fitted_on_frame = frames.is_frame(X)
-        self.result_ = impute(
+        result = impute(
             self._as_frame(X, reset=True),
             self.model,
             m=self.m,
@@ -88,6 +90,8 @@ class BayesImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             n_jobs=self.n_jobs,
             progress=False,
         )
+        # A fitted estimator gets pickled and passed on.
+        self.result_ = Imputations(result.table.without_carried(), result.posterior, result.model, result.run)
         return self
 
     def transform(self, X: Any) -> Any:

@@ -8,7 +8,7 @@ import pytest
 
 import bayesimpute as bi
 from bayesimpute.cli import main
-from bayesimpute.files.writing import unstack
+from bayesimpute.table.stacks import unstack
 
 QUICK = ["-m", "3", "--seed", "1", "--max-sweeps", "6"]
 

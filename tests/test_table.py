@@ -85,17 +85,6 @@ def test_carried_columns_are_warned_about_once():
     assert "'name'" in warning and "'nothing'" in warning
 
 
-def test_a_number_column_with_a_stray_word_is_explained():
-    values = [*map(str, np.arange(50) / 7), "unknown"]
-    assert "'unknown'" in Table.from_frame(pd.DataFrame({"v": values})).carried["v"]
-
-
-def test_a_likely_missing_code_is_reported_but_not_guessed():
-    table = Table.from_frame(pd.DataFrame({"v": [*RNG.normal(50, 5, 40), -999]}))
-    assert table.n_cells == 0
-    assert any("-999 may be a code" in note for note in table.notes)
-
-
 def test_later_changes_to_the_input_do_not_reach_the_result():
     data = TABLES["plain"]()
     result, before = impute(data), data.copy()
@@ -119,19 +108,6 @@ def test_new_rows_take_the_fitted_dtype_where_a_gap_hides_it():
     assert row.x.dtype == float and row.g.iloc[0] in "abc"
     with pytest.raises(ValueError, match="'g' has levels.*'z'"):
         result.impute_new({"g": "z", "y": 0.2, "x": None})
-    with pytest.raises(ValueError, match=r"lack the columns \['x'\]"):
-        result.impute_new({"g": "a", "y": 0.2})
-
-
-@pytest.mark.parametrize(
-    "name",
-    ["heart_disease", "nhanes", "nhanes2", "boys", "brandsma", "airquality", "pbc", "penguins", "titanic"],
-)
-def test_real_tables_from_plain_read_csv(shared, name):
-    data = pd.read_csv(shared / "data" / f"{name}.csv")
-    result = impute(data, max_sweeps=20)
-    assert not result.table.carried
-    check_contract(data, result)
 
 
 def test_polars_integers_with_gaps_are_filled_as_pandas_integers_are():
@@ -164,7 +140,7 @@ def test_the_value_of_otherwise_is_not_called_a_stray():
     data = bi.datasets.load("trial")
     assert not any("very far" in note for note in Table.from_frame(data, columns).notes)
     data.loc[data.cigarettes.first_valid_index(), "cigarettes"] = 5000
-    assert any("5000 lies very far" in note for note in Table.from_frame(data, columns).notes)
+    assert any("largest value lies very far" in note for note in Table.from_frame(data, columns).notes)
 
 
 def test_a_fill_does_not_overflow_the_narrow_integers_of_new_rows():

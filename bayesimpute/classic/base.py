@@ -79,13 +79,13 @@ class TableEstimator(BaseEstimator):
     def _learn_columns(self, X: Any) -> Table:
         """The training table, with its numbers left in their own units so that fills are exact."""
         frame, self._named = self._frame(X, reset=True), frames.is_frame(X)
-        numeric = {
-            name: Column(kind="continuous") for name, dtype in frame.dtypes.items() if dtype.kind in "fiu"
-        }
-        table = Table.from_frame(frame, numeric)
+        # Like scikit-learn's own imputers, these take every value as it stands.
+        kinds = {name: "continuous" if dtype.kind in "fiu" else None for name, dtype in frame.dtypes.items()}
+        table = Table.from_frame(frame, {name: Column(kind=kind, real=True) for name, kind in kinds.items()})
+        table = table.without_carried()
         fields = tuple(replace(field, center=0.0, scale=1.0) for field in table.fields)
         self._table = replace(
-            table, frame=frame.iloc[:0].copy(), fields=fields, values=np.empty((len(fields), 0))
+            table, frame=table.frame.iloc[:0].copy(), fields=fields, values=np.empty((len(fields), 0))
         )
         return self._table.like(frame)
 

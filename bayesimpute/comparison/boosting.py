@@ -11,7 +11,7 @@ from bayesimpute.classic.base import is_quantity
 from bayesimpute.comparison.features import Features
 from bayesimpute.files.extras import require
 from bayesimpute.imputations import Imputations
-from bayesimpute.table import Table, frames
+from bayesimpute.table import Column, Table, frames
 
 _IMPORTANCES = ("weight", "gain", "cover")
 
@@ -46,7 +46,11 @@ def pool_importances(tables: Any, target: Hashable, estimator: Any = None) -> pd
     xgboost = require_xgboost()
     completed = _frames(tables)
     # The observed levels are those of all the tables; a plain list has to be searched for them.
-    table = tables.table if isinstance(tables, Imputations) else Table.from_frame(pd.concat(completed))
+    if isinstance(tables, Imputations):
+        table = tables.table
+    else:
+        stacked = pd.concat(completed)
+        table = Table.from_frame(stacked, dict.fromkeys(stacked.columns, Column(real=True)))
     field = table.fields[table.index_of(target, "target=")]
     features = Features.of(table, target)
     if not features.fields:

@@ -99,7 +99,8 @@ class CredalClassifier(ClassifierMixin, BaseEstimator):
             estimator = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
         self._check_settings(estimator)
         self._takes_frame = is_frame(X)
-        table = self._table = Table.from_frame(self._read(X, reset=True), self.columns)
+        table = Table.from_frame(self._read(X, reset=True), self.columns)
+        kept = self._table = table.without_carried()
         y = _read_classes(y)
         check_consistent_length(table.frame, y)
         self.classes_, labels = np.unique(y, return_inverse=True)
@@ -114,9 +115,9 @@ class CredalClassifier(ClassifierMixin, BaseEstimator):
         self._source: Donors | PosteriorDraws
         if self.imputer == "knn":
             _check_neighbour_columns(table)
-            self._source = Donors(table, labels, self.m or 9, fits)
+            self._source = Donors(kept, labels, self.m or 9, fits)
         else:
-            self._source = PosteriorDraws(table, labels, self.m or 100, fits, self.imputer, self.random_state)
+            self._source = PosteriorDraws(kept, labels, self.m or 100, fits, self.imputer, self.random_state)
         self.estimators_ = [
             clone(estimator).fit(self._features(table, cells[None]), y)
             for cells in self._source.training_cells

@@ -39,7 +39,7 @@ class PosteriorDraws:
         means_class = isinstance(model, str) if target is None else target not in table.frame.columns
         if "target" in parameters and means_class:
             settings.set_params(target=self._label)
-        columns = table.columns | {name: Column(role="carry") for name in table.carried}
+        columns = table.pinned_columns()
         columns[self._label] = Column(kind="binary" if labels.max() == 1 else "nominal")
         self._classes = pd.CategoricalDtype(np.unique(labels))
         labelled = self._labelled(table.frame, labels)

@@ -31,7 +31,7 @@ class Model(ABC):
     """A model's settings. It holds no data and no fitted state; settings are plain JSON values."""
 
     name: ClassVar[str]  # `named_model(name, **get_params())` rebuilds it
-    # The `Column` settings that it honours, beyond kind, missing, bounds and role="carry".
+    # The `Column` settings that it honours, beyond kind, missing, real, blank, bounds and role="carry".
     supports: ClassVar[frozenset[str]] = frozenset()
 
     @abstractmethod
@@ -62,7 +62,7 @@ class Model(ABC):
         """Refuse settings that this model would otherwise ignore."""
         asked = [(f"analysis={run.analysis!r}", "analysis")] if run.analysis else []
         for name, spec in table.columns.items():
-            settings = spec.given().keys() - {"kind", "missing", "bounds", "role"}
+            settings = spec.given().keys() - {"kind", "missing", "real", "blank", "bounds", "role"}
             settings |= {"group"} if spec.role == "group" else set()
             asked += [(f"{setting} (column {name!r})", setting) for setting in sorted(settings)]
         for what, setting in asked:

@@ -99,8 +99,10 @@ def _unshifted(table: Table) -> Table:
 
 
 def _hidden_cells(table: Table, share: float, rng: np.random.Generator) -> np.ndarray:
-    """[field, row]. Derived columns and cluster labels are not imputed by a model, so are not tested."""
-    modelled = [j for j, f in enumerate(table.fields) if f.spec.derive is None and f.spec.role is None]
+    """[field, row]. Derived columns, cluster labels and tick boxes are not imputed, so are not tested."""
+    modelled = [
+        j for j, f in enumerate(table.fields) if not f.spec.given().keys() & {"derive", "role", "blank"}
+    ]
     hidden = np.zeros(table.values.shape, bool)
     for j in [j for j in modelled if j in table.incomplete] or modelled:
         rows = rng.permutation(np.flatnonzero(~np.isnan(table.values[j])))

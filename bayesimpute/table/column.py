@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from pandas.api.types import is_list_like
@@ -26,6 +26,11 @@ class Column:
         The only columns that this one is predicted from. By default, all the others.
     missing : sequence, optional
         Values that stand for a gap, such as ``[-999]``.
+    real : sequence or True, optional
+        Values that look like a missing code, a tick or a misspelling, but mean what they say. True vouches
+        for every value of the column.
+    blank : optional
+        The value that an empty cell stands for, such as 0 in a tick box. Such cells are not gaps.
     bounds : (low, high), optional
         Draws are truncated to this range. ``None`` leaves a side open; ``(None, None)`` also turns off
         an inferred bound.
@@ -49,6 +54,8 @@ class Column:
     method: str | Callable[..., Any] | None = None
     predictors: Sequence[Hashable] | None = None
     missing: Sequence[Any] = ()
+    real: Sequence[Any] | Literal[True] | None = None
+    blank: Any = None
     bounds: tuple[Any, Any] | None = None
     derive: str | None = None
     only_if: str | None = None
@@ -62,10 +69,12 @@ class Column:
         _check_choice("role", self.role, ("carry", "group"))
         if not callable(self.method):
             _check_choice("method", self.method, ("pmm",))
-        for name in ("predictors", "missing", "bounds"):
+        for name in ("predictors", "missing", "real", "bounds"):
             value = getattr(self, name)
-            if value is not None:
+            if value is not None and not (name == "real" and value is True):
                 object.__setattr__(self, name, tuple(value) if is_list_like(value) else (value,))
+        if self.blank is not None and (is_list_like(self.blank) or pd.isna(self.blank)):
+            raise ValueError("blank must be one value, such as 0 or 'no'.")
         if self.bounds is not None and len(self.bounds) != 2:
             raise ValueError("bounds must be a pair (low, high); use None for an open side.")
         if (self.only_if is None) != (self.otherwise is None):

@@ -1,80 +1,197 @@
-"""Values that are taken as they stand, but may not mean what they seem to."""
+"""Refuse values that read two ways with different answers, until the user says which is meant."""
 
+import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-_NINES = [float("9" * width + last) for width in range(1, 7) for last in "987"]
-_CODES = np.array([-1, -7, -8, -9, -77, -88, 77, 88, 777, 888, 8888, 999.9, -99.9, -999.9, *_NINES])
-_CODES = np.union1d(_CODES, [-code for code in _NINES])
-_GAP_WORDS = {"?", "-", "--", ".", "missing", "na", "n/a", "nan", "<na>", "null", "-9", "-99", "-999", "999"}
-_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
-_FEW = 10  # up to this many numbers or dates may well be meant as levels
+from bayesimpute.table import codebook, frames
+from bayesimpute.table.column import Column
+from bayesimpute.table.missing_codes import CODES, gap_words, suspected_codes, suspected_dates
+from bayesimpute.table.units import family
+
+_MOST_SHOWN = 8
+_MANY_ROWS = 300
+_FEW = 10  # up to this many numbers may well be meant as labels
+_TICKS = {"1", "1.0", "y", "yes", "true", "t", "x", "✓", "✔", "☑", "*", "on", "ja", "j", "oui", "si", "sí"}
+_TICKS |= {"checked", "ticked", "selected", "mentioned", "marked", "present"}
+_CATCH_ALL = re.compile(r"other|none|never|no |andere|sonstig|autre|otr[oa]", re.IGNORECASE)
 
 
-def suspected_codes(numbers: np.ndarray) -> list[float]:
-    """Values such as -999 that stand apart from all the others, and so may mean a gap."""
-    if not len(numbers) or not np.isin([numbers.min(), numbers.max()], _CODES).any():
-        return []
-    coded = np.isin(numbers, _CODES)
-    rest = numbers[~coded]
-    if not len(rest) or rest.min() == rest.max():
-        return []
-    low, high = rest.min(), rest.max()
-    return [
-        code
-        for code in np.unique(numbers[coded])
-        if max(low - code, code - high) > high - low or (code < 0 <= low and (code < -1 or high > 5))
-    ]
+def refuse_doubtful(
+    frame: pd.DataFrame, specs: Mapping[Hashable, Column], carried: Iterable[Hashable]
+) -> None:
+    """Raise one ValueError with every doubt about the table. `carried` columns reach no model."""
+    unmodelled, doubts = set(carried), {}
+    for name, series in frame.items():
+        spec = specs.get(name, Column())
+        if spec.role is not None or spec.real is True:
+            continue
+        observed = series[~frames.gaps(series, spec)]
+        if observed.empty:
+            continue
+        doubt = _numbers_as_text(name, observed, spec)
+        if not doubt and name not in unmodelled:
+            doubt = next(_doubts(frame, name, observed, spec), None)
+        if doubt:
+            doubts[name] = f"Column {name!r} {doubt}"
+    if doubts:
+        rest = list(doubts)[_MOST_SHOWN:]
+        more = [f"There are such doubts about {len(rest)} more columns: {rest}."] * bool(rest)
+        raise ValueError("\n".join([*list(doubts.values())[:_MOST_SHOWN], *more]))
 
 
-def gap_words(levels: list[str]) -> list[str]:
-    """The levels that look like a way to write a gap. Beside a plus sign, a minus is a test result."""
-    return [level for level in levels if level.lower() in _GAP_WORDS and "+" not in levels]
+def refuse_new_codes(name: Hashable, new: pd.Series, fitted: pd.Series, spec: Column) -> None:
+    """Raise if new rows bring a missing code that the fitted column did not hold."""
+    if spec.real is True or spec.role is not None or new.dtype.kind not in "iuf":
+        return
+    numbers = new.to_numpy(float, na_value=np.nan)
+    if not np.isin(numbers.round(2), CODES).any():
+        return
+    known, added = (_floats(part[~frames.gaps(part, spec)]) for part in (fitted, new))
+    if not len(known) or not ((added < known.min()) | (added > known.max())).any():
+        return
+    found = suspected_codes(np.concatenate([known, added]))
+    if codes := _undeclared([_plain(code) for code in found if code not in known], spec):
+        raise ValueError(
+            f"In the new rows, column {name!r} holds {_quoted(codes)}, unlike any fitted value and like a "
+            f"code for a gap. If it is one, replace it with NaN; if not, fit with bi.Column(real={codes})."
+        )
 
 
-def respellings(levels: Iterable[str]) -> list[str]:
-    """The levels that differ from another only in case, spacing or a full stop."""
+def _doubts(frame: pd.DataFrame, name: Hashable, observed: pd.Series, spec: Column) -> Iterator[str]:
+    held = family(observed)
+    levels = observed.drop_duplicates().tolist() if held == "label" else []
+    codes = _undeclared(_codes(frame, name, observed, held, levels), spec)
+    rows = int(frames.holds(observed, codes).sum()) if codes else 0
+    # One row in hundreds with a level of its own, which no gap can draw, moves no estimate either way.
+    if rows and not (held == "label" and rows == 1 and len(observed) == len(frame) > _MANY_ROWS):
+        yield (
+            f"holds {_quoted(codes)} in {rows:,} row{'s' * (rows > 1)}, which may stand for a gap. If so, "
+            f"pass {_setting(name, 'missing', [*spec.missing, *codes])}; if it means what it says, "
+            f"{_setting(name, 'real', [*_vouched(spec), *codes])}."
+        )
+    if frame[name].hasnans and spec.derive is None and (held == "label" or held == "number"):
+        ticks = levels or ([1] if (observed == 1).all() else [])
+        if _undeclared(ticks, spec) and _is_tick_box(frame, name, ticks):
+            unticked = (
+                False if isinstance(ticks[0], bool | np.bool_) else "No" if isinstance(ticks[0], str) else 0
+            )
+            yield (
+                f"is {_quoted(ticks)} or blank, like a tick box, and filling it would tick every row. "
+                f"If blank means no, pass {_setting(name, 'blank', unticked)}; if every row has that value, "
+                f"{_setting(name, 'real', ticks)}."
+            )
+    if alike := _undeclared(_respellings(level for level in levels if isinstance(level, str)), spec):
+        yield (
+            f"has the levels {_quoted(alike)}, which differ only in case, spacing or a full stop. Spell each "
+            f"level one way or, if they do differ, pass {_setting(name, 'real', [*_vouched(spec), *alike])}."
+        )
+
+
+def _codes(
+    frame: pd.DataFrame, name: Hashable, observed: pd.Series, held: str, levels: list[Any]
+) -> list[Any]:
+    """The column's values that may stand for a gap."""
+    if held == "instant":
+        return suspected_dates(observed) if observed.dtype.kind == "M" else []
+    if held == "number":
+        numbers, labels = _floats(observed), codebook.labelled_numbers(frame, name)
+        found = set(suspected_codes(numbers))
+        found |= {float(code) for code, label in labels.items() if gap_words([label]) and code in numbers}
+        return [_plain(code) for code in sorted(found)]
+    words = gap_words(levels)
+    rest = [level for level in levels if level not in words and not isinstance(level, bool | np.bool_)]
+    if coded := codebook.codes(frame, name):
+        # A label in any language is suspect under a code such as -1 or 99, however few rows have it.
+        numbers = pd.to_numeric(pd.Series([coded.get(level) for level in rest]), errors="coerce").to_numpy(
+            float
+        )
+        found = set(suspected_codes(np.repeat(numbers[~np.isnan(numbers)], 20)))
+        if 0 not in numbers and np.count_nonzero(numbers > 0) > np.count_nonzero(numbers < 0):
+            found |= set(numbers[numbers < 0])
+        rest = [level for level, code in zip(rest, numbers, strict=True) if code in found]
+        return words + [level for level in rest if not _CATCH_ALL.match(str(level))]
+    numbers = pd.to_numeric(pd.Series([str(level) for level in rest]), errors="coerce").to_numpy(float)
+    if not rest or np.isnan(numbers).any():
+        return words
+    found = set(suspected_codes(np.repeat(numbers, observed.value_counts()[rest].to_numpy(int))))
+    return words + [level for level, number in zip(rest, numbers, strict=True) if number in found]
+
+
+def _is_tick_box(frame: pd.DataFrame, name: Hashable, levels: list[Any]) -> bool:
+    blank = frame[name].isna().to_numpy()
+    words = [str(level).strip().lower() for level in levels]
+    # Survey tools put the option's own wording in the box.
+    worded = (
+        len(levels) == 1
+        and isinstance(levels[0], str)
+        and (blank.mean() > 0.5 or words[0] in str(name).lower())
+    )
+    if not (worded or _TICKS.issuperset(words)):
+        return False
+    # A row with nothing in it was not filled in at all.
+    return frame.shape[1] == 1 or bool(frame[blank].notna().any(axis=None))
+
+
+def _respellings(levels: Iterable[str]) -> list[str]:
     spellings = defaultdict(list)
     for level in levels:
         spellings[" ".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".")].append(level)
-    return [level for group in spellings.values() if len(group) > 1 for level in group]
+    # Genotypes, such as AA, Aa and aa, differ by case alone.
+    alike = (group for key, group in spellings.items() if not re.fullmatch(r"(?:([a-z])/?\1)*", key))
+    return [level for group in alike if len(group) > 1 for level in group]
 
 
-def unconverted(values: pd.Series) -> str | None:
-    """What to do about labels that look like numbers or dates, if they do."""
-    text = values.head(2000).astype(str)
-    stray = text[pd.to_numeric(text, errors="coerce").isna()]
-    if 0 < len(stray) < 0.2 * len(text):
-        return f"it is text because of values such as {stray.iloc[0]!r}; convert it with pd.to_numeric"
-    if stray.empty and not text.str.match(r"0\d").any():
-        return "it holds numbers as text; unless they are labels, convert it with pd.to_numeric"
-    if text.str.match(_DATE).mean() > 0.8:
-        return "it holds dates as text; convert it with pd.to_datetime"
-    return None
+def _numbers_as_text(name: Hashable, observed: pd.Series, spec: Column) -> str | None:
+    """Measurements held as text would be left out of the model, or taken for unordered labels."""
+    if spec.kind is not None or observed.dtype == "category" or family(observed) != "label":
+        return None
+    text = observed.head(2000).astype(str).str.strip()
+    distinct = pd.Series(text.unique(), dtype=object)
+    numeric = distinct.str.fullmatch(r"[-+]?(0|[1-9]\d*)?([.,]\d+)?(?<=\d)([eE][-+]?\d+)?").to_numpy(bool)
+    if numeric.sum() <= _FEW or numeric.mean() < 0.8:
+        return None
+    strays = distinct[~numeric].tolist()
+    if odd := [word for word in strays if word and not gap_words([word])]:
+        if not (distinct[numeric].str.contains("[.,]").any() or any(word[0] in "<>≤≥" for word in odd)):
+            return None
+        cause = f"holds numbers, but is text because of {_quoted(odd)}. Correct those, and convert it"
+    elif strays or distinct.str.contains("[.,]").any():
+        cause = f"holds numbers as text{f', with {_quoted(strays)} for gaps' * bool(strays)}. Convert it"
+    else:
+        return None
+    comma = ".str.replace(',', '.')" * bool(distinct[numeric].str.contains(",").any())
+    return (
+        f"{cause} with pd.to_numeric(data[{name!r}]{comma}, errors='coerce'). If they are labels, pass "
+        f"{_setting(name, 'kind', 'nominal')}, or role='carry' to leave the column out."
+    )
 
 
-def level_doubts(levels: pd.Index, declared: bool) -> list[str]:
-    """A note for each way in which these levels may not be meant as levels."""
-    words = [level for level in levels if isinstance(level, str)]
-    notes = []
-    if any(not word.strip() for word in words):
-        notes.append("blank text is taken as a level; if it is a gap, use bi.Column(missing=[''])")
-    if gaps := gap_words(words):
-        notes.append(f"{gaps[0]!r} is taken as a level; if it is a gap, use bi.Column(missing={gaps})")
-    if twins := respellings(word for word in words if word.strip()):
-        notes.append(
-            f"levels such as {twins[0]!r} and {twins[1]!r} are kept apart; respell them if they are one"
-        )
-    meant = declared or isinstance(levels, pd.CategoricalIndex)
-    if words and not meant and len(levels) > _FEW and (advice := unconverted(levels.to_series())):
-        notes.append(f"its {len(levels)} values are taken as unordered labels ({advice})")
-    return notes
+def _vouched(spec: Column) -> list[Any]:
+    return [] if spec.real is None or spec.real is True else list(spec.real)
 
 
-def is_serial(numbers: np.ndarray) -> bool:
-    """Whether whole numbers count the rows off, one by one."""
-    return len(numbers) >= 3 * _FEW and bool((np.diff(numbers) == 1).all())
+def _undeclared(values: list[Any], spec: Column) -> list[Any]:
+    return [value for value in values if value not in [*_vouched(spec), spec.otherwise, spec.blank]]
+
+
+def _floats(observed: pd.Series) -> np.ndarray:
+    single = getattr(observed.dtype, "numpy_dtype", observed.dtype) == np.float32
+    return np.asarray(observed, dtype=np.float32 if single else float)
+
+
+def _plain(number: float) -> float:
+    return int(number) if number.is_integer() else number
+
+
+def _quoted(values: list[Any]) -> str:
+    return ", ".join(map(repr, values[:6])) + (" and others" if len(values) > 6 else "")
+
+
+def _setting(name: Hashable, key: str, value: Any) -> str:
+    return f"columns={{{name!r}: bi.Column({key}={value!r})}}"

@@ -1,5 +1,6 @@
 """Accept a user's table, check it, and write filled cells into a copy of it."""
 
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
@@ -68,6 +69,17 @@ def require_columns(names: Iterable[Hashable], known: pd.Index, where: str) -> N
             raise ValueError(f"{where} names {name!r}, which is not a column of the table. {remedy}")
 
 
+def refuse_misspelt(absent: Iterable[Hashable], unknown: Iterable[Hashable]) -> None:
+    """Raise if a column that new rows lack seems to be there under another spelling."""
+    spellings = {re.sub(r"[\W_]", "", str(name).lower()): name for name in unknown}
+    for name in absent:
+        if close := get_close_matches(re.sub(r"[\W_]", "", str(name).lower()), spellings, n=1, cutoff=0.9):
+            raise ValueError(
+                f"The new rows lack the column {name!r}, but have {spellings[close[0]]!r}. Rename that "
+                f"if it is the same, or add {name!r} filled with NaN."
+            )
+
+
 def checked_specs(frame: pd.DataFrame, columns: Mapping[Any, Column] | None) -> dict[Hashable, Column]:
     specs = dict(columns or {})
     require_columns(specs, frame.columns, "columns=")
@@ -83,12 +95,45 @@ def gaps(series: pd.Series, spec: Column) -> np.ndarray:
     absent = series.isna().to_numpy()
     if series.dtype.kind == "f" and not isinstance(series.dtype, np.dtype):
         absent = np.isnan(series.to_numpy(float, na_value=np.nan))  # nullable floats can also hold NaN
-    if spec.missing:
-        codes = pd.Series(spec.missing)
-        if series.dtype.kind in "fM" and codes.dtype.kind in ("fi" if series.dtype.kind == "f" else "O"):
-            codes = codes.astype(series.dtype)  # 99.9 as float32, or a date given as text
-        absent = absent | series.isin(codes).to_numpy(bool)
-    return absent
+    return absent | holds(series, spec.missing) if spec.missing else absent
+
+
+def holds(series: pd.Series, values: Iterable[Any]) -> np.ndarray:
+    """Which cells have one of the values, as a user would write them."""
+    codes = pd.Series(list(values))
+    if series.dtype.kind in "fM" and codes.dtype.kind in ("fi" if series.dtype.kind == "f" else "O"):
+        codes = codes.astype(series.dtype)  # 99.9 as float32, or a date given as text
+    return series.isin(codes).to_numpy(bool)
+
+
+def empty_text(series: pd.Series) -> list[str]:
+    """The column's values that are text with nothing in it."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        values = series.cat.remove_unused_categories().cat.categories
+    elif series.dtype.kind in "OU" and types.infer_dtype(series) in ("string", "mixed-integer", "mixed"):
+        values = series.to_numpy() if series.dtype == object else series.dropna().unique()
+    else:
+        return []
+    return sorted({value for value in values.tolist() if isinstance(value, str) and not value.strip()})
+
+
+def fill_blanks(frame: pd.DataFrame, specs: Mapping[Hashable, Column]) -> None:
+    """Give the empty cells of each column that has a `blank` that value."""
+    for name, spec in specs.items():
+        if spec.blank is None or name not in frame.columns:
+            continue
+        series = frame[name]
+        empty = gaps(series, Column(missing=empty_text(series)))
+        if empty.all():
+            frame[name] = pd.Series([spec.blank] * len(series), index=series.index)
+            continue
+        if isinstance(series.dtype, pd.CategoricalDtype) and spec.blank not in series.cat.categories:
+            series = series.cat.set_categories([spec.blank, *series.cat.categories])
+        if isinstance(spec.blank, str) != isinstance(series[~empty].iloc[0], str):
+            raise ValueError(
+                f"Column {name!r} cannot hold blank={spec.blank!r}. Use a value of its own type."
+            )
+        frame[name] = series.mask(empty, spec.blank)
 
 
 def filled(series: pd.Series, rows: np.ndarray, values: Any) -> pd.Series:
@@ -117,7 +162,10 @@ def to_polars(source: Any, completed: pd.DataFrame, changed: Iterable[Hashable])
     import polars as pl
 
     def restored(name: Any) -> pl.Series:
-        column, dtype = pl.Series(pl.from_pandas(completed[name])).alias(name), source.schema[name]
+        column, dtype = (
+            pl.Series(pl.from_pandas(completed[name])).alias(name),
+            source.schema.get(name, pl.Null),
+        )
         # New rows may have come in a dtype that cannot hold their fills.
         widened = dtype == pl.Null or (dtype.is_integer() and column.dtype.is_float())
         return column if widened else column.cast(dtype)

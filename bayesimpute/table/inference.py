@@ -1,6 +1,5 @@
 """Decide, from dtype and values, how each column is modelled, and say why."""
 
-import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +9,13 @@ import pandas as pd
 from pandas.api import types
 
 from bayesimpute.table.column import LEVELLED_KINDS, Column
-from bayesimpute.table.doubts import is_serial, level_doubts, suspected_codes, unconverted
 from bayesimpute.table.field import Field, measured
+from bayesimpute.table.identifiers import is_identifier
 from bayesimpute.table.units import Units, family
 
 MAX_LEVELS = 1000
 STRAY = 20
-_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])id$|^id[\W_])|[a-z]I[dD]$")
+_DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Constant:
 Decision = tuple[Field | Carried | Constant, list[str]]
 
 
-def infer(name: Hashable, position: int, observed: pd.Series, spec: Column) -> Decision:
+def infer(name: Hashable, position: int, observed: pd.Series, spec: Column, complete: bool) -> Decision:
     """How to treat a column, given its observed values, with a note for each inference."""
     if spec.role == "carry":
         return Carried("as asked"), []
@@ -56,7 +55,18 @@ def infer(name: Hashable, position: int, observed: pd.Series, spec: Column) -> D
                 "Convert it first, with pd.to_numeric or pd.to_datetime."
             )
         raise ValueError(f"Column {name!r} is categorical. Convert it with .astype(float) to model numbers.")
+    if held == "number" and not _asks_for_a_model(spec):
+        numbers = measured(name, Units(), observed)
+        long = (
+            observed.dtype.kind in "iu" and np.abs(numbers).max() > 2**53
+        )  # more digits than any measurement
+        if long or ((numbers == np.rint(numbers)).all() and is_identifier(name, numbers, complete)):
+            return Carried("it looks like an identifier"), []
     return _numeric(name, position, observed, spec)
+
+
+def _asks_for_a_model(spec: Column) -> bool:
+    return bool(spec.given().keys() - {"missing", "real", "blank"})
 
 
 def _with_possible_values(name: Hashable, observed: pd.Series, spec: Column) -> pd.Series:
@@ -136,7 +146,9 @@ def _levelled(name: Hashable, position: int, observed: pd.Series, spec: Column) 
     notes = [] if declared else [f"modelled as {kind}, with {len(levels)} levels"]
     if categorical and (unused := len(observed.cat.categories) - len(levels)):
         notes.append(f"{unused} of its levels are never observed, so never imputed")
-    return Field(name, position, kind, spec, levels), notes + level_doubts(levels, declared)
+    if not (declared or categorical) and len(levels) > 10 and (advice := _unconverted(levels.to_series())):
+        notes.append(f"its {len(levels)} values are taken as unordered labels ({advice})")
+    return Field(name, position, kind, spec, levels), notes
 
 
 def _check_levelled(name: Hashable, observed: pd.Series, spec: Column, count: int, categorical: bool) -> None:
@@ -159,7 +171,17 @@ def _unusable(observed: pd.Series, distinct: int, categorical: bool) -> str | No
         return "it looks like an identifier" if distinct >= 10 and distinct == len(observed) else None
     if not (unique or sparse):
         return None
-    return unconverted(observed) or "it looks like an identifier or free text"
+    return _unconverted(observed) or "it looks like an identifier or free text"
+
+
+def _unconverted(values: pd.Series) -> str | None:
+    """What to do about labels that look like whole numbers or dates, if they do."""
+    text = values.head(2000).astype(str)
+    if text.str.fullmatch(r"-?[1-9]\d*|0").all():
+        return "it holds numbers as text; unless they are labels, convert it with pd.to_numeric"
+    if text.str.match(_DATE).mean() > 0.8:
+        return "it holds dates as text; convert it with pd.to_datetime"
+    return None
 
 
 def _numeric(name: Hashable, position: int, observed: pd.Series, spec: Column) -> Decision:
@@ -177,8 +199,6 @@ def _numeric(name: Hashable, position: int, observed: pd.Series, spec: Column) -
     if low == high and spec.derive is None:
         return Constant(pd.Index(observed.iloc[:1], dtype=observed.dtype)), []
     if spec.kind is None and not timed and spec.derive is None:
-        if whole and _IDENTIFIER_NAME.search(str(name)) and len(observed) >= 10 and observed.is_unique:
-            return Carried("it looks like an identifier"), []
         two_values = ((numbers == low) | (numbers == high)).all()
         if two_values and spec.bounds is None and (len(numbers) >= 6 or (low, high) == (0, 1)):
             levels = pd.Index(observed.iloc[[numbers.argmin(), numbers.argmax()]].to_numpy())
@@ -207,13 +227,9 @@ def _numeric(name: Hashable, position: int, observed: pd.Series, spec: Column) -
             bounds = (max(bounds[0], storable.min), min(bounds[1], storable.max))
         elif storable.min == 0:
             bounds = (max(bounds[0], 0.0), bounds[1])
-    if spec.kind is None and whole and not timed and is_serial(numbers):
-        notes.append("it counts the rows off; if it is an identifier, use bi.Column(role='carry')")
-    elif not timed and (codes := ", ".join(f"{code:.8g}" for code in suspected_codes(numbers))):
-        notes.append(f"{codes} may be a code for missing; if so, use bi.Column(missing=[{codes}])")
-    elif not timed and (usual := usual_range(numbers)) != (numbers.min(), numbers.max()):
-        stray = numbers.max() if numbers.max() > usual[1] else numbers.min()
-        notes.append(f"{stray:g} lies very far from the other values; check it")
+    if not timed and (usual := usual_range(numbers)) != (numbers.min(), numbers.max()):
+        end = "largest" if numbers.max() > usual[1] else "smallest"
+        notes.append(f"its {end} value lies very far from the others; check it")
     # The median keeps the bulk's precision beside a huge outlier; dividing first avoids overflow.
     center, reach = float(np.median(numbers)), float(high - low) or 1.0
     scale = float(np.std((numbers - center) / reach)) * reach or 1.0

@@ -12,9 +12,11 @@ from pandas.api import types
 
 from bayesimpute.table import frames
 from bayesimpute.table.column import Column
+from bayesimpute.table.doubts import refuse_doubtful, refuse_new_codes
 from bayesimpute.table.field import Field
 from bayesimpute.table.inference import Carried, Constant, infer
-from bayesimpute.table.rules import derived_scales
+from bayesimpute.table.rules import Rules, derived_scales
+from bayesimpute.table.stacks import refuse_stack
 
 _UNSPECIFIED = Column()
 _REMOTE = 1e12  # standard deviations
@@ -42,12 +44,14 @@ class Table:
     def from_frame(cls, data: Any, columns: Mapping[Any, Column] | None = None) -> "Table":
         """Infer each column's kind, as far as `columns` does not give it, and code the table."""
         frame = frames.own_copy(data)
+        refuse_stack(frame)
         specs = frames.checked_specs(frame, columns)
+        frames.fill_blanks(frame, specs)
         fields, constants, carried, notes = [], {}, {}, []
         for position, (name, series) in enumerate(frame.items()):
-            spec = specs.get(name, _UNSPECIFIED)
+            spec = _with_empty_text(series, specs.get(name, _UNSPECIFIED))
             absent = frames.gaps(series, spec)
-            decision, remarks = infer(name, position, series[~absent], spec)
+            decision, remarks = infer(name, position, series[~absent], spec, not absent.any())
             if isinstance(decision, Carried):
                 carried[name] = decision.reason
                 remarks = [f"carried through unmodelled ({decision.reason})"]
@@ -56,9 +60,14 @@ class Table:
                 remarks = [f"constant; any gap gets its one value, {decision.value[0]}"]
             else:
                 fields.append(decision)
-            if spec.missing:
-                remarks.append(f"{absent.sum() - series.isna().sum()} cells held a declared missing code")
+            if spec.missing and (name in specs or name not in carried):
+                what = (
+                    "a declared missing code" if spec == specs.get(name) else "empty text or a missing code"
+                )
+                remarks.append(f"{absent.sum() - series.isna().sum()} cells held {what}")
+                specs[name] = spec
             notes += [f"{name}: {remark}" for remark in remarks]
+        refuse_doubtful(frame, specs, carried)
         source = data if frames.is_polars(data) else None
         table = cls(
             frame, specs, tuple(fields), constants, carried, tuple(notes), _code(frame, fields), source
@@ -69,13 +78,21 @@ class Table:
         return replace(table, fields=scaled, values=_code(frame, list(scaled)))
 
     def like(self, rows: Any) -> "Table":
-        """New rows coded as this table is. They may have gaps anywhere, and columns in any order."""
+        """New rows coded as this table is. Columns may come in any order, and those left out are gaps."""
         if isinstance(rows, pd.Series | Mapping):
             rows = pd.DataFrame([rows])
         frame = frames.own_copy(rows)
+        frames.fill_blanks(frame, self.columns)
         needed = [*self.names, *self.frame.columns[list(self.constants)]]
-        if absent := [name for name in needed if name not in frame.columns]:
-            raise ValueError(f"The new rows lack the columns {absent}. Add them, filled with NaN if unknown.")
+        absent = [name for name in needed if name not in frame.columns]
+        if absent:
+            frames.refuse_misspelt(absent, [name for name in frame.columns if name not in self.frame.columns])
+            if len(absent) == len(needed):
+                raise ValueError(f"The new rows have none of the fitted columns, such as {needed[:5]}.")
+            frame = frame.reindex(columns=[*frame.columns, *absent])
+        for field in self.fields:
+            if not field.levelled and field.units.family == "number":
+                refuse_new_codes(field.name, frame[field.name], self.frame[field.name], field.spec)
         place = frame.columns.get_loc
         fields = [Field(**(vars(field) | {"position": place(field.name)})) for field in self.fields]
         fields = [_with_new_clusters(f, frame[f.name]) if f.spec.role == "group" else f for f in fields]
@@ -94,7 +111,8 @@ class Table:
             _conform(frame, position, self.frame[name].dtype, self.columns.get(name, _UNSPECIFIED))
         carried = {name: "it was not modelled" for name in frame.columns if name not in set(needed)}
         source = rows if frames.is_polars(rows) else None
-        return Table(frame, self.columns, tuple(fields), constants, carried, (), values, source, self)
+        notes = tuple(f"{name}: absent from the new rows, so filled in each of them" for name in absent)
+        return Table(frame, self.columns, tuple(fields), constants, carried, notes, values, source, self)
 
     @property
     def n_rows(self) -> int:
@@ -156,12 +174,26 @@ class Table:
         return self.names.index(name)
 
     def pinned_columns(self) -> dict[Hashable, Column]:
-        """Settings under which fewer rows or cells cannot turn labels into an identifier, or the reverse."""
-        pinned = {name: Column(role="carry") for name in self.carried}
+        """Settings under which fewer rows or cells raise no new doubts, and labels stay labels."""
+        pinned = {
+            name: replace(self.columns.get(name, _UNSPECIFIED), real=True, blank=None) for name in self.frame
+        }
+        pinned |= {name: Column(role="carry") for name in self.carried}
         for field in self.fields:
             if field.levelled and not field.averaged and field.spec.role is None:
-                pinned[field.name] = replace(field.spec, kind=field.kind)
-        return self.columns | pinned
+                pinned[field.name] = replace(pinned[field.name], kind=field.kind)
+        return pinned
+
+    def without_carried(self) -> "Table":
+        """The table less what can name a person and fills no new row: the index, and carried columns."""
+        rules = Rules(self)
+        every = [*rules.derive.values(), *rules.only_if.values(), *rules.delta_if.values()]
+        read = {name for rule in every for name in rule.columns}
+        frame = self.frame.reset_index(drop=True)
+        frame.attrs = {}
+        for name in self.carried.keys() - read:
+            frame[name] = np.nan
+        return replace(self, frame=frame.copy(), source=None)
 
     def gaps_of(self, name: Hashable) -> np.ndarray:
         """A mask of the missing cells of any column, modelled or not."""
@@ -208,7 +240,10 @@ class Table:
         if self.source is None:
             return completed
         changed = [
-            name for name in self.frame.columns if name not in self.carried and self.gaps_of(name).any()
+            name
+            for name in self.frame.columns
+            if self.columns.get(name, _UNSPECIFIED).blank is not None
+            or (name not in self.carried and self.gaps_of(name).any())
         ]
         return frames.to_polars(self.source, completed, changed)
 
@@ -242,6 +277,16 @@ class Table:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+
+def _with_empty_text(series: pd.Series, spec: Column) -> Column:
+    """Empty text is a gap, as in a file. Beside one other value, as in a flag, it is the second level."""
+    if spec.role == "carry" or spec.real is True:
+        return spec
+    empty = [text for text in frames.empty_text(series) if text not in (*spec.missing, *(spec.real or ()))]
+    if not empty or series.astype(str)[~frames.gaps(series, spec)].nunique() == len(empty) + 1:
+        return spec
+    return replace(spec, missing=(*spec.missing, *empty))
 
 
 def _code(frame: pd.DataFrame, fields: list[Field]) -> np.ndarray:

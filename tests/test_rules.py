@@ -212,7 +212,7 @@ def test_otherwise_may_be_a_new_level_or_out_of_bounds():
     data = hide(data.drop(columns=["bmi", "cigarettes"]), rng, smoker=0.2, brand=0.3, since=0.3, ticked=0.3)
     columns = {
         "brand": Column(only_if="smoker == 'yes'", otherwise="none"),
-        "ticked": Column(only_if="smoker == 'yes'", otherwise="no"),
+        "ticked": Column(only_if="smoker == 'yes'", otherwise="no", real=["yes"]),
         "since": Column(only_if="brand != 'none'", otherwise=-0.1, bounds=(1, 40)),
     }
     for table in impute(data, columns):
@@ -236,13 +236,13 @@ def test_a_numeric_condition_keeps_its_link_with_the_gated_column():
 def test_observed_values_that_break_a_rule_are_kept_and_noted():
     data, _ = people(100)
     data.loc[data.index[data.smoker == "no"][:2], "cigarettes"] = 500
-    data.loc[0, "bmi"] = 99
+    data.loc[0, "bmi"] = 90
     data.loc[data.index[data.smoker == "yes"][:8], "cigarettes"] = np.nan
     result = impute(data, {"cigarettes": Column(**SMOKES), "bmi": Column(derive=BMI)})
     assert any(note.startswith("cigarettes: 2 observed values lie") for note in result.notes)
     assert any(note.startswith("bmi: 1 observed values disagree") for note in result.notes)
     assert result[0].cigarettes[data.cigarettes.isna()].max() < 50
-    assert result[0].bmi[0] == 99
+    assert result[0].bmi[0] == 90
 
 
 def test_bounds_truncate_and_do_not_clip():

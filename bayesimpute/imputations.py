@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,8 +24,11 @@ if TYPE_CHECKING:
     from bayesimpute.evidence import Fusion
     from bayesimpute.plots import Plots
     from bayesimpute.pooling import Pooled
+    from bayesimpute.pooling.demands import Request
+    from bayesimpute.pooling.sources import Suited
 
 _REDRAWN_KEPT = 4
+_UNDER_COVERING = ("biig", "wbiig", "naive_bayes")
 
 
 class Imputations(Sequence[pd.DataFrame]):
@@ -73,7 +77,7 @@ class Imputations(Sequence[pd.DataFrame]):
     @property
     def frames(self) -> Sequence[pd.DataFrame]:
         """The tables as pandas DataFrames, whatever the input was."""
-        return _Frames(self.table, self.posterior)
+        return _Frames(self.table, self.posterior, self.cautions)
 
     @property
     def seed(self) -> int:
@@ -85,6 +89,16 @@ class Imputations(Sequence[pd.DataFrame]):
         """Every automatic decision, each naming its column."""
         outside = extrapolation_notes(self.table) if self._fit[0] is self.table else []
         return [*self.table.notes, *outside, *self.posterior.notes]
+
+    @property
+    def cautions(self) -> list[str]:
+        """What every pooled summary of these tables says of their model."""
+        if self.model.name not in _UNDER_COVERING or not self.table.n_cells:
+            return []
+        return [
+            f"{type(self.model).__name__} weakens associations, so intervals from its tables under-cover and "
+            "estimates shrink. For inference, impute with the default model."
+        ]
 
     def point(self) -> pd.DataFrame:
         """One best-guess table: the posterior mean of numbers, the likeliest level of the rest.
@@ -178,34 +192,31 @@ class Imputations(Sequence[pd.DataFrame]):
         family : str, optional
             The formula's family, where its outcome does not decide it and `impute` was not told it.
         redraw : bool
-            If the formula has a product, a non-linear term, a survival outcome or clusters that `impute` was
+            If the analysis has a product, a non-linear term, a survival outcome or clusters that `impute` was
             not told of, and its columns have gaps, pool tables drawn as by ``impute(..., analysis=formula)``
-            with the same seed. They are kept in the `redrawn` attribute of what is returned, and this result
-            is unchanged. False pools the tables as they stand. A function is never a reason to redraw.
+            with the same seed, or raise if there can be none. They are kept in the `redrawn` attribute of
+            what is returned, and this result is unchanged. A function's formula is read from the statsmodels
+            or lifelines fit that it returns. False pools the tables as they stand.
         df, notes, var_names
             As for `bayesimpute.pool`.
         executor : optional
             Run the fits, and any redraw, on this.
         """
-        from bayesimpute.pooling import pool_tables
+        from bayesimpute.pooling.analysis import pool_suited
+
+        suit = partial(self.suited_to, redraw=redraw, executor=executor)
+        return pool_suited(self, suit, analysis, family, df, notes, _mapper(executor), var_names)
+
+    def family_of(self, formula: str) -> str | None:
+        """The family that `impute` was told for this formula, if any."""
+        return self.run.family if formula == self.run.analysis else None
+
+    def suited_to(self, request: "Request", redraw: bool, executor: Any = None) -> "Suited":
+        """For pooling: the tables to use in place of these, if any, and what to say of them."""
         from bayesimpute.redrawing import need_of
 
-        source, lines = self, [notes] if isinstance(notes, str) else list(notes)
-        if family is None and isinstance(analysis, str) and analysis == self.run.analysis:
-            family = self.run.family
-        formula = analysis if isinstance(analysis, str) and len(self) > 1 else None
-        if formula and (need := need_of(formula, family, self.table, self._fit[0], self.model, self.run)):
-            lines.append(need.note(redraw, self.seed))
-            if redraw and need.obstacle:
-                warnings.warn(lines[-1], stacklevel=2)
-            elif redraw:
-                source = self._compatible(formula, family, executor)
-        tables = source if callable(analysis) else source.frames
-        pooled = pool_tables(
-            tables, analysis, family, df=df, notes=lines, map=_mapper(executor), var_names=var_names
-        )
-        pooled.redrawn = None if source is self else source
-        return pooled
+        need = need_of(request, self.table, self._fit[0], self.model, self.run)
+        return need.met(partial(self._compatible, executor=executor) if redraw else None, self.seed)
 
     def _compatible(self, formula: str, family: str | None, executor: Any = None) -> "Imputations":
         """This result as it would be had `impute` been told of the formula. The latest few are kept."""
@@ -244,7 +255,8 @@ class Imputations(Sequence[pd.DataFrame]):
         Parameters
         ----------
         rows : DataFrame, or one row as a Series or dict
-            With the fitted table's columns, and gaps in any of them.
+            With gaps in any of the fitted table's columns. They may lack columns, which count as gaps and
+            are named in `notes`.
         seed : int, optional
             Fixes the draws. By default it follows from the result's seed and the rows, so that a call
             repeats exactly while different batches get independent noise. `point()` never depends on it.
@@ -287,8 +299,8 @@ class Imputations(Sequence[pd.DataFrame]):
 
 
 class _Frames(Sequence[pd.DataFrame]):
-    def __init__(self, table: Table, posterior: Posterior) -> None:
-        self.table, self.posterior = table, posterior
+    def __init__(self, table: Table, posterior: Posterior, cautions: list[str]) -> None:
+        self.table, self.posterior, self.cautions = table, posterior, cautions
 
     def __len__(self) -> int:
         return len(self.posterior.chosen)

@@ -1,92 +1,159 @@
-"""Whether a formula can be pooled over a result's tables as they stand, or needs tables drawn for it."""
+"""Whether an analysis can be pooled over a result's tables as they stand, or needs tables drawn for it."""
 
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from bayesimpute.chained.compatible.roles import assign_roles, ungrouped, unmodelled
 from bayesimpute.chained.structure import Structure
 from bayesimpute.models.base import Model
+from bayesimpute.pooling.demands import Request, demands, meaning
+from bayesimpute.pooling.demands import file_notes as file_notes
+from bayesimpute.pooling.design import floats_of, levels_of
 from bayesimpute.pooling.formula import Formula, family_name
+from bayesimpute.pooling.sources import Suited
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Column, Table
+from bayesimpute.table.inference import MAX_LEVELS
 from bayesimpute.table.rules import Rules
 
 
+class CannotRedraw(Exception):
+    """`args` say why there can be no compatible tables, and what would give them."""
+
+
 class Need(NamedTuple):
-    """The parts of a formula that the imputation was not told of, and why it cannot be redrawn, if so."""
+    """The parts of an analysis that the imputation was not told of, and why it cannot be redrawn, if so."""
 
-    parts: list[str]
-    obstacle: str | None
+    request: Request
+    parts: Sequence[str] = ()
+    obstacle: CannotRedraw | None = None
+    remarks: Sequence[str] = ()
 
-    def note(self, redraw: bool, seed: int) -> str:
-        untold = f"The imputation was not told of {', '.join(self.parts)}"
-        if redraw and not self.obstacle:
-            return (
-                f"{untold}, so these tables were drawn afresh, compatible with this formula (seed {seed}). "
-                "redraw=False pools the original ones."
-            )
+    def met(self, draw: Callable[[str, Any], Any] | None, seed: int) -> Suited:
+        """The tables from `draw(formula, family)`, if any are needed. Without it, the bias is accepted."""
+        if not self.parts:
+            return Suited(notes=self.remarks)
+        request, untold = self.request, f"The imputation was not told of {', '.join(self.parts)}"
         caution = f"{untold}, which can bias these estimates, usually towards zero."
-        if not redraw:
-            return f"{caution} The tables were pooled as they stand (redraw=False)."
-        return f"{caution} No compatible tables can be drawn, as {self.obstacle}. redraw=False accepts this."
+        if draw is None:
+            accepted = f"{caution} The tables were pooled as they stand (redraw=False)."
+            return Suited(None, [accepted], self.parts)
+        try:
+            tables = self._drawn(draw)
+        except CannotRedraw as error:
+            reason, remedy = error.args
+            raise ValueError(
+                f"{caution} No compatible tables can be drawn, as {reason}. {remedy}, or accept the bias by "
+                "pooling with redraw=False."
+            ) from None
+        formula = request.formula if request.from_function else "this formula"
+        note = (
+            f"{untold}, so these tables were drawn afresh, compatible with {formula} (seed {seed}). "
+            "redraw=False pools the original ones."
+        )
+        return Suited(tables, [note, *self.remarks])
+
+    def _drawn(self, draw: Callable[[str, Any], Any]) -> Any:
+        if self.obstacle:
+            raise self.obstacle
+        assert self.request.formula
+        try:
+            return draw(self.request.formula, self.request.family)
+        except ValueError as error:
+            if not self.request.from_function:
+                raise
+            reason = f"{self.request.formula} is refused ({str(error).rstrip('.')})"
+            raise CannotRedraw(reason, "Change the function") from None
 
 
-def need_of(text: str, family: Any, table: Table, fitted: Table, model: Model, run: Run) -> Need | None:
-    """None if the tables suit the formula. `table` holds new rows, or is the `fitted` table itself."""
-    formula = Formula.parse(text, table.frame.columns)
+def need_of(request: Request, table: Table, fitted: Table, model: Model, run: Run) -> Need:
+    """What the tables lack for an analysis. `table` holds new rows, or is the `fitted` table itself."""
+    if request.formula is None:
+        if run.analysis is not None:
+            assumed = f"It is assumed that the function's {request.unknown} is covered by {run.analysis}."
+            return Need(request, remarks=[assumed])
+        remedy = "Compute it inside the fit's formula, or name the model with impute(..., analysis=)"
+        reason = f"it is not clear how the function computes {request.unknown}"
+        return Need(request, [request.unknown], CannotRedraw(reason, remedy))
+    try:
+        formula = Formula.parse(request.formula, table.frame.columns)
+    except ValueError as error:
+        if not request.from_function:
+            raise
+        reason = f"its formula is refused ({str(error).rstrip('.')})"
+        return Need(request, ["the function's model"], CannotRedraw(reason, "Change the function"))
     filled = {table.names[j] for j in table.incomplete}
     if filled.isdisjoint(formula.columns):
-        return None
+        return Need(request)
     rules = Rules(fitted)
     derived = {fitted.names[j] for j, rule in rules.derive.items() if rule.expression.nonlinear} & filled
-    parts = _demands(formula, derived)
+    numeric = {
+        field.name
+        for field in fitted.fields
+        if field.kind not in ("binary", "nominal") and levels_of(fitted.frame[field.name]) is None
+    }
+    parts = demands(formula, derived, numeric)
     if run.analysis is not None:
         told = Formula.parse(run.analysis, fitted.frame.columns)
-        same = [part.label for part in told.outcome] == [part.label for part in formula.outcome]
-        if same and _likelihood(family) == _likelihood(run.family):
-            parts = {key: part for key, part in parts.items() if key not in _demands(told, derived)}
+        same = list(map(meaning, told.outcome)) == list(map(meaning, formula.outcome))
+        if same and _likelihood(request.family) == _likelihood(run.family):
+            parts = {key: part for key, part in parts.items() if key not in demands(told, derived, numeric)}
     if (group := ungrouped(fitted, formula)) is not None:
         parts["group"] = f"the clusters in {group}"
-    if not parts:
-        return None
-    return Need(list(parts.values()), _obstacle(formula, fitted, model))
-
-
-def file_notes(text: str, columns: Any) -> list[str]:
-    """A caution for tables from a file, which does not say what their imputation was told."""
-    formula = Formula.parse(text, columns)
-    parts = [*_demands(formula, set()).values(), *(["the clusters"] if formula.group else [])]
-    if not parts:
-        return []
-    return [
-        f"Unless the imputation was told of {', '.join(parts)}, these estimates can be biased, usually "
-        "towards zero. Impute with --analysis, or pool a saved .nc result, which draws compatible tables."
+    overlooked = _overlooked(fitted, formula)
+    parts |= {("carried", name): f"{name} (carried, as {fitted.carried[name]})" for name in overlooked}
+    remarks = [
+        f"{name} was kept out of the imputation, so the filled cells do not reflect it and its estimates "
+        "shrink towards zero."
+        for name in _modelled_by(formula)
+        if name in table.carried and name not in overlooked
     ]
+    obstacle = _obstacle(formula, fitted, model) if parts else None
+    return Need(request, list(parts.values()), obstacle, [*remarks, *request.remarks])
 
 
 def compatible_setting(text: str, family: Any, table: Table, run: Run) -> tuple[Table, Run]:
     """The table and run that ``impute(..., analysis=text, family=family)`` would have had."""
-    group = ungrouped(table, Formula.parse(text, table.frame.columns))
-    if group is not None:
-        columns = table.columns | {group: replace(table.columns.get(group, Column()), role="group")}
-        table = Table.from_frame(table.frame if table.source is None else table.source, columns)
+    table = _table_for(Formula.parse(text, table.frame.columns), table)
     family = None if family is None else family_name(family)
     return table, replace(run, analysis=text, family=family, sampler="auto", common_noise=False)
 
 
-def _demands(formula: Formula, derived: set[Any]) -> dict[Any, str]:
-    """What no plain imputation is sure to respect, by a key that ignores the order of factors."""
-    parts: dict[Any, str] = {}
-    if formula.survival:
-        parts["outcome"] = "the survival outcome"
-    elif formula.outcome[0].nonlinear:
-        parts["outcome"] = formula.outcome[0].label
-    for term in formula.terms:
-        if term.product or term.nonlinear or derived.intersection(term.columns):
-            parts[frozenset(factor.label for factor in term.factors)] = term.label
-    for kind, extras in (("offset", formula.offsets), ("strata", formula.strata)):
-        parts |= {(kind, extra.label): f"{kind}({extra.label})" for extra in extras}
-    return parts
+def _table_for(formula: Formula, table: Table) -> Table:
+    changes: dict[Hashable, dict[str, Any]]
+    changes = {name: {"kind": kind} for name, kind in _overlooked(table, formula).items()}
+    if (group := ungrouped(table, formula)) is not None:
+        changes[group] = {"role": "group"}
+    if not changes:
+        return table
+    specs = {
+        name: Column(**(table.columns.get(name, Column()).given() | new)) for name, new in changes.items()
+    }
+    return Table.from_frame(table.frame if table.source is None else table.source, table.columns | specs)
+
+
+def _modelled_by(formula: Formula) -> list[Hashable]:
+    """The columns that a formula reads as numbers or factors."""
+    return [name for name in formula.columns if not any(name in group.columns for group in formula.group)]
+
+
+def _overlooked(table: Table, formula: Formula) -> dict[Hashable, str]:
+    """The formula's columns that were carried only by inference, with the kind that would model each."""
+    kinds = {}
+    for name in _modelled_by(formula):
+        if name not in table.carried or table.columns.get(name, Column()).role is not None:
+            continue
+        seen = table.frame[name][~table.gaps_of(name)]
+        if seen.empty:
+            continue
+        if (levels := levels_of(seen)) is None:
+            numbers = floats_of(seen)
+            counts = (numbers >= 0).all() and (numbers % 1 == 0).all()
+            kinds[name] = "date" if seen.dtype.kind in "mM" else "count" if counts else "continuous"
+        elif len(levels) <= MAX_LEVELS:
+            kinds[name] = "nominal"
+    return kinds
 
 
 def _likelihood(family: Any) -> str | None:
@@ -95,24 +162,31 @@ def _likelihood(family: Any) -> str | None:
     return name if name in ("poisson", "multinomial") else None
 
 
-def _obstacle(formula: Formula, table: Table, model: Model) -> str | None:
+def _obstacle(formula: Formula, table: Table, model: Model) -> CannotRedraw | None:
     if "analysis" not in model.supports:
-        return f"{type(model).__name__} cannot draw them and the default model can"
+        return CannotRedraw(f"{type(model).__name__} cannot draw them", "Impute with the default model")
     for name, spec in table.columns.items():
         if callable(spec.method):
             from bayesimpute.storage.results import UnsavedFunction
 
             if isinstance(spec.method, UnsavedFunction):
-                return f"the function that imputed {name!r} was not saved"
+                reason = f"the function that imputed {name!r} was not saved"
+                return CannotRedraw(reason, "Impute again with that function")
+    if absent := [name for name in formula.columns if name not in table.frame.columns]:
+        return CannotRedraw(f"the fitted table lacks {absent[0]!r}", "Impute a table that has it")
     if (group := ungrouped(table, formula)) is not None:
         if other := [name for name, spec in table.columns.items() if spec.role == "group"]:
-            return f"the table is grouped by {other[0]!r}"
+            return CannotRedraw(
+                f"the table is grouped by {other[0]!r}", f"Impute with {group!r} as the group"
+            )
         if table.gaps_of(group).any():
-            return f"{group!r} has gaps"
-    if reason := unmodelled(table, formula):
-        return reason
+            return CannotRedraw(f"{group!r} has gaps", "Drop those rows before imputing")
+    table = _table_for(formula, table)
+    if carried := unmodelled(table, formula):
+        return CannotRedraw(carried, "Impute with that column modelled, by bi.Column(kind=...) and no role")
     try:
         assign_roles(Structure(table), replace(formula, group=()))
     except ValueError:
-        return "its outcome and its predictors follow from each other"
+        reason = "its outcome and its predictors follow from each other"
+        return CannotRedraw(reason, "Take the predictor that follows from the outcome out of the formula")
     return None

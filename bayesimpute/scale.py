@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,8 @@ from bayesimpute.table.inference import MAX_LEVELS
 
 if TYPE_CHECKING:
     from bayesimpute.pooling import Pooled
+    from bayesimpute.pooling.demands import Request
+    from bayesimpute.pooling.sources import Suited
 
 _FIT = "_fit.nc"  # Parquet readers pass over names that start with an underscore
 _FAN_IN = 8
@@ -53,32 +55,59 @@ class PartitionedImputations(Sequence[Any]):
     def _files(self, k: int) -> list[str]:
         return sorted(map(str, _table_folder(self.folder, range(len(self))[k]).glob("*.parquet")))
 
-    def pool(self, analysis: str | Callable[[Any], Any], family: str | None = None) -> "Pooled":
+    def pool(
+        self, analysis: str | Callable[[Any], Any], family: str | None = None, *, redraw: bool = True
+    ) -> "Pooled":
         """Pool a function of each Dask DataFrame, or a formula whose columns fit in memory.
 
-        The tables are never drawn afresh, so give `impute` any formula that needs them to be compatible.
+        The tables are never drawn afresh. An analysis that `Imputations.pool` would redraw for is refused,
+        unless `impute` was given it as `analysis=`, or `redraw` is False.
         """
         from bayesimpute.pooling import pool_tables
+
+        return pool_tables(self, analysis, family, redraw=redraw)
+
+    @property
+    def cautions(self) -> list[str]:
+        """What every pooled summary of these tables says of their model."""
+        return self.fit.cautions
+
+    @property
+    def sample(self) -> pd.DataFrame:
+        """The rows that were fitted on, completed."""
+        return self.fit.frames[0]
+
+    def family_of(self, formula: str) -> str | None:
+        """The family that `impute` was told for this formula, if any."""
+        return self.fit.family_of(formula)
+
+    def frames_for(self, formula: str) -> Sequence[pd.DataFrame]:
+        """The columns of each table that a formula reads, for pandas."""
         from bayesimpute.pooling.formula import Formula
+
+        frame = self.fit.table.frame
+        return _Columns(self, frame.dtypes[frame.columns.isin(Formula.parse(formula, frame.columns).columns)])
+
+    def suited_to(self, request: "Request", redraw: bool) -> "Suited":
+        """For pooling: what to say of these tables, or an error if the analysis needs others."""
         from bayesimpute.redrawing import need_of
 
-        if callable(analysis):
-            return pool_tables(self, analysis, family)
-        fit, frame, notes = self.fit, self.fit.table.frame, []
-        if need := need_of(analysis, family, fit.table, fit.table, fit.model, fit.run):
-            notes.append(
-                f"The imputation was not told of {', '.join(need.parts)}, which can bias these estimates, "
-                "usually towards zero. Impute again with this formula as analysis=."
-            )
-            warnings.warn(notes[0], stacklevel=2)
-        used = frame.columns.isin(Formula.parse(analysis, frame.columns).columns)
-        return pool_tables(_Columns(self, frame.dtypes[used]), analysis, family, notes=notes)
+        fit = self.fit
+        need = need_of(request, fit.table, fit.table, fit.model, fit.run)
+        return need.met(_refuse_to_redraw if redraw else None, fit.seed)
 
     def __repr__(self) -> str:
         return (
             f"{len(self)} completed tables in {len(self._files(0))} partitions each, from a posterior fitted "
             f"on {self.fit.table.n_rows:,} rows (seed {self.fit.seed})"
         )
+
+
+def _refuse_to_redraw(formula: str, family: str | None) -> NoReturn:
+    from bayesimpute.redrawing import CannotRedraw
+
+    setting = f"analysis={formula!r}" + (f", family={family!r}" if family else "")
+    raise CannotRedraw("tables on disk are not drawn afresh", f"Run scale.impute again with {setting}")
 
 
 class _Columns(Sequence[pd.DataFrame]):
@@ -148,7 +177,7 @@ def impute(
     fit = api.impute(
         samples[0].compute(scheduler=executor)[0], model, seed=seed, executor=executor, **options
     )
-    schema = pa.Schema.from_pandas(fit.frames[0], preserve_index=any(fit.table.frame.index.names))
+    schema = pa.Schema.from_pandas(fit.frames[0], preserve_index=True)
 
     with tempfile.TemporaryDirectory(
         prefix=".partial-", dir=target.parent, ignore_cleanup_errors=True
@@ -185,6 +214,8 @@ def _as_dask(data: Any) -> Any:
     for name in data.columns:
         if not isinstance(name, str) or name == "imputation":
             raise ValueError(f"Rename column {name!r}: the folder needs text names other than 'imputation'.")
+    if data.index.name == "imputation":
+        raise ValueError("Rename the index: the folder uses 'imputation' to number the tables.")
     return data
 
 
@@ -250,5 +281,5 @@ def _fill(part: pd.DataFrame, fit: Imputations, schema: pa.Schema, folder: Path,
     rows = _cast(part, fit.table.frame.dtypes.to_dict())
     for k, table in enumerate(fit.impute_new(rows, seed=_stream(fit.seed, 1, number)).frames):
         draft = folder.parent / uuid.uuid4().hex
-        pyarrow.parquet.write_table(pa.Table.from_pandas(table, schema, any(table.index.names)), draft)
+        pyarrow.parquet.write_table(pa.Table.from_pandas(table, schema, preserve_index=True), draft)
         draft.replace(_table_folder(folder, k) / f"part-{number:06d}.parquet")

@@ -13,7 +13,7 @@ import pandas as pd
 from bayesimpute.chained.reshift import Reshifter
 from bayesimpute.imputations import Imputations
 from bayesimpute.models.chained import ChainedEquations
-from bayesimpute.pooling import pool_tables
+from bayesimpute.pooling.analysis import pool_suited
 from bayesimpute.sampling.posterior import spaced
 from bayesimpute.table import Field
 
@@ -178,7 +178,7 @@ def tipping_point(
         shifted = Imputations(result.table, posterior, result.model, result.run)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UserWarning)  # they come back as notes
-            pooled = pool_tables(shifted if callable(analysis) else shifted.frames, analysis, family, df=df)
+            pooled = pool_suited(shifted, None, analysis, unshifted.family, df)
         notes.update(dict.fromkeys(pooled.notes))
         if term in pooled.terms:
             return pd.DataFrame(pooled.summary(level)).iloc[pooled.terms.index(term)]

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from awkward import TABLES
 
 import bayesimpute as bi
@@ -36,6 +37,9 @@ def impute(data, model="linear", **options):
         (None, "log(t) ~ x", True),
         (None, "Surv(t, e) ~ x", True),
         (None, "y ~ x + (1 | g)", True),
+        (None, "y ~ x + C(g)", True),
+        (None, "y ~ x + C(e)", False),
+        ("y ~ C(g) + np.exp(x)", "y ~ C(g, ref=2) + exp(x)", False),
         ("y ~ x * z + I(x**2)", "y ~ z * x + w", False),
         ("y ~ x * z", "y ~ x * w", True),
         ("y ~ x * z", "w ~ x * z", True),
@@ -85,6 +89,7 @@ def test_a_delta_carries_over(data):
     np.testing.assert_allclose(fills[1] - fills[0], 5)
 
 
+@pytest.mark.parametrize("analysis", ["y ~ x * z", lambda t: smf.ols("y ~ x * z", t).fit()])
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
@@ -92,16 +97,72 @@ def test_a_delta_carries_over(data):
         ({"columns": {"z": bi.Column(role="carry")}}, "'z' is not modelled"),
     ],
 )
-def test_a_formula_that_cannot_be_redrawn_warns(data, options, reason):
+def test_an_analysis_that_cannot_be_redrawn_is_refused_until_accepted(data, options, reason, analysis):
     result = bi.impute(data, **({"model": "linear", "m": 3, "seed": 1, "progress": False} | options))
-    with pytest.warns(UserWarning, match=reason):
-        assert reason in result.pool("y ~ x * z").notes[0]
+    with pytest.raises(ValueError, match=f"x:z.*{reason}.*redraw=False"):
+        result.pool(analysis)
+    pooled = result.pool(analysis, redraw=False)
+    assert pooled.untold == ("x:z",)
+    np.testing.assert_allclose(pooled.estimates, pool_tables(list(result), "y ~ x * z").estimates)
 
 
-def test_a_predictor_that_is_derived_from_the_outcome_warns(data):
+def test_a_predictor_that_is_derived_from_the_outcome_is_refused(data):
     result = impute(data.assign(v=data.x + data.w), columns={"v": bi.Column(derive="x + w")})
-    with pytest.warns(UserWarning, match="follow from each other"):
-        assert result.pool("x ~ v * z").redrawn is None
+    with pytest.raises(ValueError, match="follow from each other"):
+        result.pool("x ~ v * z")
+
+
+def test_a_number_read_as_levels_keeps_its_pattern():
+    rng = np.random.default_rng(0)
+    dose = rng.integers(0, 5, 1500).astype(float)
+    full = pd.DataFrame({"dose": dose, "y": 2 * (dose % 2) + rng.normal(size=1500)})
+    result = bi.impute(full.assign(dose=full.dose.mask(rng.random(1500) < 0.4)), m=10, seed=1, progress=False)
+    row = result.pool("y ~ C(dose)").summary().loc["C(dose)[T.1]"]
+    assert abs(row.estimate - 2) < 4 * row.se
+
+
+def test_a_column_carried_by_inference_is_modelled_when_the_formula_reads_it():
+    rng = np.random.default_rng(0)
+    day = np.arange(1, 601)
+    y = pd.Series(day / 100 + rng.normal(size=600)).mask(rng.random(600) < 0.4)
+    data = pd.DataFrame({"day_id": day, "y": y, "z": rng.normal(size=600)})
+    for told in (None, "y ~ day_id"):
+        result = bi.impute(data, "linear", analysis=told, m=10, seed=1, progress=False)
+        pooled = result.pool("y ~ day_id")
+        row = pooled.summary().loc["day_id"]
+        assert abs(row.estimate - 0.01) < 4 * row.se and (pooled.redrawn is None) == bool(told)
+    kept_out = impute(data, columns={"day_id": bi.Column(role="carry")}).pool("y ~ day_id")
+    assert kept_out.redrawn is None and "day_id was kept out" in kept_out.notes[0]
+
+
+def test_pool_tables_redraws_a_result_as_its_own_pool_does(data):
+    result = impute(data)
+    assert pool_tables(result, "y ~ x * z").redrawn is result.pool("y ~ x * z").redrawn is not None
+    assert pool_tables(result, "y ~ x * z", redraw=False).redrawn is None
+
+
+def test_survival_curves_of_an_imputed_group_come_from_compatible_tables(data):
+    data = data.assign(arm=(data.x > 0).astype(float).mask(data.x.isna()))
+    found, told = (impute(data, analysis=text) for text in (None, "Surv(t, e) ~ strata(arm)"))
+    curves = bi.pooling.kaplan_meier(found, "Surv(t, e) ~ arm")
+    expected = bi.pooling.kaplan_meier(list(told), "Surv(t, e) ~ arm")
+    pd.testing.assert_frame_equal(curves.summary(), expected.summary())
+
+
+@pytest.mark.parametrize("model", ["biig", "wbiig", "naive_bayes", "linear"])
+def test_summaries_say_which_models_under_cover(data, model, tmp_path):
+    bi.impute(data, model, m=2, seed=1, progress=False).save(tmp_path / "result.nc")
+    result = bi.load(tmp_path / "result.nc")
+    summaries = [
+        result.pool("y ~ x").summary(),
+        result.pool(lambda t: (t.x.mean(), t.x.sem() ** 2)).contrast("2 * estimate").summary(),
+        result.impute_new(data).pool("e ~ x").ratios(),
+        pool_tables(result, "y ~ x"),
+        pool_tables(result.frames, "y ~ x"),
+        bi.pooling.table_one(result),
+        bi.pooling.kaplan_meier(result, "Surv(t, e) ~ I(x > 0)"),
+    ]
+    assert [repr(shown).count("under-cover") for shown in summaries] == [model != "linear"] * len(summaries)
 
 
 def test_clusters_in_the_analysis_become_the_group(data):

@@ -121,6 +121,43 @@ def test_a_formula_with_strata_or_an_untold_product(tmp_path):
     trial = bi.datasets.load("trial")[["time", "event", "age", "sex", "log_crp"]][:300]
     result = scale.impute(dd.from_pandas(trial, npartitions=2), tmp_path / "out", "linear", **QUICK)
     formula, tables = "Surv(time, event) ~ age + strata(sex)", [table.compute() for table in result]
-    assert_frame_equal(result.pool(formula).summary(), bi.pooling.pool_tables(tables, formula).summary())
-    with pytest.warns(UserWarning, match="not told of age:log_crp"):
-        assert "analysis=" in result.pool("time ~ age * log_crp").notes[0]
+    assert_frame_equal(
+        result.pool(formula, redraw=False).summary(), bi.pooling.pool_tables(tables, formula).summary()
+    )
+
+
+def test_an_untold_product_is_refused_until_it_is_told(data, tmp_path):
+    import statsmodels.formula.api as smf
+
+    parts, formula = dd.from_pandas(data, npartitions=2), "y ~ x * g"
+    plain = scale.impute(parts, tmp_path / "plain", "linear", **QUICK)
+    told = scale.impute(parts, tmp_path / "told", "linear", analysis=formula, **QUICK)
+    for analysis in (formula, lambda table: smf.ols(formula, table.compute()).fit()):
+        with pytest.raises(ValueError, match="not told of x:g.*analysis=.*redraw=False"):
+            plain.pool(analysis)
+        assert plain.pool(analysis, redraw=False).untold == ("x:g",)
+        assert not told.pool(analysis).notes
+
+
+def test_tables_that_under_cover_say_so(data, tmp_path):
+    result = scale.impute(dd.from_pandas(data, npartitions=2), tmp_path / "out", "naive_bayes", **QUICK)
+    assert "under-cover" in repr(result.pool("y ~ x").summary())
+
+
+@pytest.mark.parametrize("name", [None, "case"])
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.RangeIndex(600),
+        pd.Index(np.arange(600) // 2 * 7 + 1000),
+        pd.Index([f"p{k:03}" for k in range(600)]),
+        pd.date_range("2020-01-01", periods=600),
+    ],
+)
+def test_the_index_is_kept(data, index, name, tmp_path):
+    parts = dd.from_pandas(data.set_axis(index.rename(name)), npartitions=3)
+    parts.to_parquet(tmp_path / "in")
+    for k, source in enumerate([parts, tmp_path / "in"]):
+        found = scale.impute(source, tmp_path / str(k), "linear", **QUICK)[1].compute()
+        assert found.index.tolist() == index.tolist() and found.index.name == name
+        assert list(found.columns) == list(data.columns)

@@ -7,50 +7,20 @@ from typing import Any
 
 import pandas as pd
 
+from bayesimpute.pooling import sources
+from bayesimpute.pooling.demands import Request
 from bayesimpute.pooling.design import Design
 from bayesimpute.pooling.display import warn
-from bayesimpute.pooling.fits import Fit, read_fit, require_several
+from bayesimpute.pooling.fits import Fit, allowing_for_dispersion
+from bayesimpute.pooling.functions import Function, read_result, same_estimates
+from bayesimpute.pooling.gaps import differing_rows
 from bayesimpute.pooling.model import FormulaModel, Map
 from bayesimpute.pooling.pooled import Pooled
-from bayesimpute.pooling.posterior import PooledPosterior, Trace, read_trace
-from bayesimpute.table.frames import as_frame, is_frame
+from bayesimpute.pooling.posterior import PooledPosterior, Trace
+from bayesimpute.pooling.sources import Suited
+from bayesimpute.pooling.translation import translate
 
-
-def _read(result: Any, var_names: Sequence[str] | None) -> Fit | Trace:
-    return result if isinstance(result, Trace) else read_trace(result, var_names) or read_fit(result)
-
-
-def _analyse(function: Callable[..., Any], var_names: Sequence[str] | None, table: Any) -> Fit | Trace:
-    # A fitted model holds its table, so only its numbers are kept.
-    return _read(function(table), var_names)
-
-
-def _as_sequence(tables: Iterable[Any]) -> Sequence[Any]:
-    if is_frame(tables):
-        raise TypeError("Pooling needs the m completed tables, not one DataFrame. Pass bi.impute(data).")
-    sequence = tables if isinstance(tables, Sequence) else list(tables)
-    require_several(len(sequence))
-    return sequence
-
-
-class _Converted(Sequence[pd.DataFrame]):
-    """Tables of another library, each made a pandas one when it is asked for."""
-
-    def __init__(self, tables: Sequence[Any]) -> None:
-        self._tables = tables
-
-    def __len__(self) -> int:
-        return len(self._tables)
-
-    def __getitem__(self, position: Any) -> Any:
-        return as_frame(self._tables[position])
-
-
-def as_frames(tables: Iterable[Any]) -> tuple[Sequence[pd.DataFrame], pd.DataFrame]:
-    """Completed tables as a sequence of pandas DataFrames, and the first of them."""
-    sequence = _as_sequence(tables)
-    first = sequence[0]
-    return sequence if isinstance(first, pd.DataFrame) else _Converted(sequence), as_frame(first)
+Suit = Callable[[Request], Suited]
 
 
 def pool(
@@ -73,7 +43,8 @@ def pool(
         Each table's variances or covariance matrix.
     df : float, optional
         The complete-data degrees of freedom. By default the fits' residual degrees of freedom (events
-        less coefficients for survival models), and infinite for plain estimates.
+        less coefficients for survival models, and from the clusters if there are any), and
+        infinite for plain estimates.
     notes : iterable of str
         Lines to print with the summary.
     var_names : list of str, optional
@@ -84,7 +55,10 @@ def pool(
     Pooled
     """
     if isinstance(covariances, str) or callable(covariances):
-        raise TypeError("bi.pool takes fitted models. To run an analysis, use result.pool(analysis).")
+        raise TypeError(
+            "bi.pool takes fitted models. To run an analysis, use result.pool(analysis), or "
+            "bi.pooling.pool_tables(tables, analysis) for a list or a stack of completed tables."
+        )
     if isinstance(fits, pd.DataFrame):
         fits = [row for _, row in fits.iterrows()]
     if covariances is not None:
@@ -96,8 +70,26 @@ def pool(
         fits = zip(fits, covariances, strict=True)
     if not isinstance(fits, Iterable):
         raise TypeError("Give a list with one fit for each completed table.")
-    results = [_read(fit, var_names) for fit in fits]
-    notes = [notes] if isinstance(notes, str) else list(notes)
+    results = [read_result(fit, var_names) for fit in fits]
+    read = [result for result in results if isinstance(result, Fit)]
+    dropped = [fit.dropped for fit in read]
+    if any(dropped) and not all(dropped):
+        number, count = next((k, count) for k, count in enumerate(dropped, 1) if count)
+        raise ValueError(
+            f"Fit {number} left out {count} rows for their gaps, and other fits none. Pool the fits of "
+            "completed tables only: leave out that of the original data."
+        )
+    lost = [f"The fits left out up to {max(dropped)} rows, which still have gaps."] if any(dropped) else []
+    pooled = _combine(results, df, _lines(notes) + lost)
+    warn(lost + differing_rows(fit.rows for fit in read))
+    return pooled
+
+
+def _lines(notes: Iterable[str]) -> list[str]:
+    return [notes] if isinstance(notes, str) else list(notes)
+
+
+def _combine(results: Sequence[Fit | Trace], df: float | None, notes: list[str]) -> Pooled:
     traces = [result for result in results if isinstance(result, Trace)]
     if traces:
         if len(traces) < len(results) or df is not None:
@@ -105,10 +97,10 @@ def pool(
         posterior = PooledPosterior(traces, notes)
         warn(posterior.warnings)
         return posterior
-    read = [result for result in results if isinstance(result, Fit)]
+    read, spread = allowing_for_dispersion([result for result in results if isinstance(result, Fit)])
     counts = Counter(doubt for fit in read for doubt in fit.doubts)
     doubts = [f"{doubt} in {count} of {len(read)} tables." for doubt, count in counts.items()]
-    pooled = Pooled(read, df, notes + doubts)
+    pooled = Pooled(read, df, notes + spread + doubts)
     warn(doubts)
     return pooled
 
@@ -118,6 +110,7 @@ def pool_tables(
     analysis: str | Callable[[pd.DataFrame], Any],
     family: object = None,
     *,
+    redraw: bool = True,
     df: float | None = None,
     notes: Iterable[str] = (),
     map: Map = map,
@@ -127,7 +120,8 @@ def pool_tables(
 
     Parameters
     ----------
-    tables : sequence of DataFrame
+    tables : sequence of DataFrame, or one DataFrame
+        One DataFrame holds the tables stacked, as mice, SPSS, Stata and SAS export them.
     analysis : str or callable
         A formula, such as `"y ~ x * z"` or `"Surv(time, event) ~ age"`, or a function from a table to
         anything that `pool` takes.
@@ -135,6 +129,8 @@ def pool_tables(
         For a formula: "linear", "logistic", "firth", "poisson", "multinomial", "ordinal" or "cox". By
         default logistic for an outcome with two values, Cox for `Surv(...)`, ordinal or multinomial for
         more levels with or without an order, and otherwise linear.
+    redraw : bool
+        If `tables` is the result of `impute`, as for its `pool`.
     df, notes, var_names
         As in `pool`.
     map : callable
@@ -144,17 +140,69 @@ def pool_tables(
     -------
     Pooled
     """
+    tables = sources.as_sequence(tables)
+    suit = partial(tables.suited_to, redraw=redraw) if hasattr(tables, "suited_to") else None
+    return pool_suited(tables, suit, analysis, family, df, notes, map, var_names)
+
+
+def pool_suited(
+    tables: Sequence[Any],
+    suit: Suit | None,
+    analysis: str | Callable[[pd.DataFrame], Any],
+    family: object = None,
+    df: float | None = None,
+    notes: Iterable[str] = (),
+    map: Map = map,
+    var_names: Sequence[str] | None = None,
+) -> Pooled:
+    """As `pool_tables`, on the tables that `suit` gives for the analysis."""
+    tables = sources.as_sequence(tables)
+    lines = _lines(notes) + sources.cautions(tables)
     if callable(analysis):
         if family is not None:
             raise ValueError("family= goes with a formula. A function chooses its own model.")
-        return pool(map(partial(_analyse, analysis, var_names), _as_sequence(tables)), df=df, notes=notes)
-    if not isinstance(analysis, str):
+        pooled, suited = _pool_function(tables, suit, Function(analysis, var_names), df, lines, map)
+    elif isinstance(analysis, str):
+        if family is None and hasattr(tables, "family_of"):
+            family = tables.family_of(analysis)
+        suited = suit(Request(analysis, family)) if suit else Suited()
+        frames, first = sources.as_frames(suited.redrawn or tables, analysis)
+        design = Design(analysis, first, family)
+        del first  # one table at a time
+        model = FormulaModel(design, frames, map)
+        lines += [*suited.notes, *model.notes, *model.dispersion_notes, *model.warnings]
+        pooled = Pooled(model.fits, df, lines, model)
+        warn(model.warnings)
+    else:
         raise TypeError(f"The analysis is a formula or a function, not a {type(analysis).__name__}.")
-    tables, first = as_frames(tables)
-    design = Design(analysis, first, family)
-    del first  # one table at a time
-    model = FormulaModel(design, tables, map)
-    lines = [notes] if isinstance(notes, str) else list(notes)
-    pooled = Pooled(model.fits, df, lines + model.notes + model.warnings, model)
-    warn(model.warnings)
+    pooled.redrawn, pooled.untold = suited.redrawn, tuple(suited.untold)
     return pooled
+
+
+def _pool_function(
+    tables: Sequence[Any], suit: Suit | None, function: Function, df: float | None, notes: list[str], map: Map
+) -> tuple[Pooled, Suited]:
+    """The first fit shows the model. It is one of the m, unless the tables are then drawn afresh."""
+    analysed, suited = [], Suited()
+    if suit:
+        (first,) = map(partial(function.analyse, state=True), [tables[0]])
+        request = first.stated and translate(first.stated, *sources.example(tables))
+        analysed.append(first._replace(stated=None))
+        del first
+        if request and request.formula is None:
+            # What the function made may not depend on any fill, and then neither do its results.
+            while len(analysed) < len(tables) and same_estimates(analysed[0].result, analysed[-1].result):
+                analysed += map(function.analyse, [tables[len(analysed)]])
+            if same_estimates(analysed[0].result, analysed[-1].result):
+                request = None
+        suited = suit(request) if request else suited
+        if suited.redrawn:
+            tables, analysed = suited.redrawn, []
+    analysed += map(function.analyse, sources.Rest(tables, len(analysed)))
+    lost = function.gap_warnings(tables, analysed)
+    fits = [one.result for one in analysed]
+    # A fit that does not count its rows has those of its table.
+    sizes = differing_rows(one.rows for one in analysed if getattr(one.result, "rows", None) is None)
+    pooled = _combine(fits, df, [*notes, *suited.notes, *lost, *sizes])
+    warn(lost)
+    return pooled, suited

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesimpute.pooling import rules
-from bayesimpute.pooling.analysis import as_frames
+from bayesimpute.pooling import rules, sources
 from bayesimpute.pooling.design import floats_of, levels_of
 from bayesimpute.pooling.display import listed, noted, p_text
+from bayesimpute.pooling.gaps import Gaps, count_gaps, differing_rows, require_completed
 from bayesimpute.pooling.model import Map
 from bayesimpute.table.frames import require_columns
 
@@ -89,7 +89,7 @@ def _categorical(column: pd.Series, codes: np.ndarray, groups: int) -> _Descript
 
 def _describe(
     styles: dict[Hashable, str], by: Hashable | None, groups: Sequence[Any], table: pd.DataFrame
-) -> tuple[np.ndarray, list[_Description]]:
+) -> tuple[np.ndarray, Gaps, list[_Description]]:
     codes = np.full(len(table), -1)
     if by is not None:
         own, seen = table[by].array.factorize()
@@ -97,12 +97,16 @@ def _describe(
             raise ValueError(f"Only some tables have rows with {by} = {new[0]!r}. Merge rare groups.")
         codes = np.array([*(groups.index(level) for level in seen.tolist()), -1])[own]
     with np.errstate(divide="ignore", invalid="ignore"):
-        return _by_group(codes, len(groups)), [
-            _categorical(table[name], codes, len(groups))
-            if style == "levels"
-            else _numeric(floats_of(table[name]), codes, len(groups), style == "median")
-            for name, style in styles.items()
-        ]
+        return (
+            _by_group(codes, len(groups)),
+            count_gaps(table, [*styles, *([] if by is None else [by])]),
+            [
+                _categorical(table[name], codes, len(groups))
+                if style == "levels"
+                else _numeric(floats_of(table[name]), codes, len(groups), style == "median")
+                for name, style in styles.items()
+            ],
+        )
 
 
 def _pooled_p(tables: Sequence[_Description]) -> float:
@@ -175,7 +179,7 @@ def table_one(
 
     Parameters
     ----------
-    tables : sequence of DataFrame
+    tables : sequence of DataFrame, or one DataFrame that stacks them
     columns : list, optional
         By default all but dates, empty columns and text with over 30 levels.
     by : optional
@@ -195,8 +199,8 @@ def table_one(
         A column "Overall" and one for each group. With groups, also `p` (one-way ANOVA, Kruskal-Wallis
         for medians, or Pearson's chi-squared; pooled by D2) and `smd`, the standardised mean difference.
     """
-    tables, first = as_frames(tables)
-    notes = []
+    source = sources.as_sequence(tables)
+    (tables, first), notes = sources.as_frames(source), sources.cautions(source)
     counted, skewed = _names(categorical, first), _names(median, first)
     groups = [] if by is None else _distinct(first[_names([by], first)[0]])
     if by is not None and not 0 < len(groups) <= _MOST_LEVELS:
@@ -217,7 +221,9 @@ def table_one(
             styles[name] = "levels" if labelled or name in counted or distinct <= 2 else "mean"
             if column.dtype.kind in "mM":
                 notes.append(f"{name} is in days.")
-    sizes, described = zip(*map(partial(_describe, styles, by, groups), tables), strict=True)
+    sizes, gaps, described = zip(*map(partial(_describe, styles, by, groups), tables), strict=True)
+    require_completed(gaps)
+    notes += differing_rows(int(size[0]) for size in sizes)
 
     size = np.mean(sizes, axis=0)
     blank = ["", ""] if text else [np.nan, np.nan]

@@ -2,12 +2,12 @@
 
 import ast
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayesimpute.pooling.codings import codings, require_small
 from bayesimpute.pooling.formula import Formula, Term, family_name
 from bayesimpute.table.bases import Basis
 from bayesimpute.table.expressions import Coded, Expression, coded, numbers
@@ -70,27 +70,6 @@ class _Block(NamedTuple):
     term: Term
     factors: tuple[tuple[Expression, bool], ...]
     span: slice
-
-
-@lru_cache(maxsize=64)
-def _codings(terms: tuple[tuple[str, ...], ...], intercept: bool) -> list[list[dict[str, bool]]]:
-    """For each term, the products that give it full rank: which factors enter, and which lose a level.
-
-    Factors are named `k...` if categorical and `x...` if not; nothing else about them matters here.
-    """
-    import formulaic
-
-    if not any(name.startswith("k") for term in terms for name in term):
-        return [[dict.fromkeys(term, False)] for term in terms]
-    frame = pd.DataFrame(
-        {name: pd.Categorical([0, 1]) if name[0] == "k" else [0.0, 1.0] for term in terms for name in term}
-    )
-    text = " + ".join([str(int(intercept)), *map(":".join, terms)])
-    structure = formulaic.model_matrix(text, frame, context={}, output="numpy").model_spec.structure
-    return [
-        [{part.factor.expr: part.reduced for part in product.factors} for product in row.scoped_terms]
-        for row in structure[int(intercept) :]
-    ]
 
 
 class Design:
@@ -352,12 +331,15 @@ class Design:
                     list(range(value.shape[1])) if value.ndim > 1 else [],
                 )
 
+        named = {term.label: tuple(keys[f] for f in term.factors) for term in terms}
+        widths = {key: len(suffixes[factor]) or 1 for factor, key in keys.items()}
+        require_small(named, widths, len(self.outcome_levels) - 1 if self.family == "multinomial" else 1)
         # Cox and ordinal models have a constant of their own, so their factors too lose a level.
         constant = self.formula.intercept or self.family in ("cox", "ordinal")
-        codings = _codings(tuple(tuple(keys[f] for f in term.factors) for term in terms), constant)
+        layout = codings(tuple(tuple(keys[f] for f in term.factors) for term in terms), constant)
         self.names = ["Intercept"] if self.intercept else []
         self._blocks: list[_Block] = []
-        for term, products in zip(terms, codings, strict=True):
+        for term, products in zip(terms, layout, strict=True):
             for product in products:
                 factors = tuple((f, product[keys[f]]) for f in term.factors if keys[f] in product)
                 names = [""]

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from bayesimpute.table.expressions import Expression, function_name, mask, unmask
 
 _RANDOM_INTERCEPT = re.compile(r"\(\s*1\s+or\s+(_c\d+_)\s*\)")
+_WIDEST_BASIS = 100
 _FAMILIES = {
     "linear": ("gaussian", "normal", "ols", "lm"),
     "logistic": ("binomial", "logit", "bernoulli", "binary"),
@@ -152,6 +153,7 @@ class Formula:
         for expression in (*outcome, *factors.values(), *special["offset"], *special["strata"]):
             if not expression.columns:
                 raise ValueError(f"{expression.label} reads no column. Put arithmetic inside I(...).")
+            _limit_bases(expression)
         if any(term.label == outcome[0].label for term in terms) and not survival:
             raise ValueError(f"{outcome[0].label} is on both sides of the formula. Remove it from the right.")
         if special["strata"] and not survival:
@@ -159,6 +161,17 @@ class Formula:
         return cls(
             text, outcome, survival, intercept, tuple(terms), special["offset"], special["strata"], group
         )
+
+
+def _limit_bases(expression: Expression) -> None:
+    for call in ast.walk(expression.node):
+        if isinstance(call, ast.Call) and function_name(call) in ("poly", "bs", "ns", "cr"):
+            sizes = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
+            numbers = [size.value for size in sizes if isinstance(size, ast.Constant)]
+            if any(isinstance(number, int | float) and number > _WIDEST_BASIS for number in numbers):
+                raise ValueError(
+                    f"{expression.label} passes the limit of {_WIDEST_BASIS} columns. Use fewer."
+                )
 
 
 def _python(source: str, names: Sequence[Hashable]) -> ast.expr:
@@ -191,13 +204,19 @@ def _expand(right: str, text: str, names: Sequence[Hashable]) -> list[list[str]]
     """Multiply out `*`, `/` and `**` into terms, each a list of factors, lowest degree first."""
     import formulaic
 
+    from bayesimpute.pooling.expansion import TooLarge, expand
+
     # Formula algebra reads x^2 as x, which nobody who writes it means.
     if power := re.search(r"(\w+|\(\s*\w+\s*\))\s*\*\*\s*(\d+)", _outside_calls(right)):
         base = unmask(power[1], names).strip("() ") if "_c" in power[1] else f"{power[1]}(...)"
         raise ValueError(f"For a power, write I({base} ** {power[2]}).")
     try:
-        terms = formulaic.Formula(right)
-        return [[factor.expr for factor in term.factors] for term in terms]
+        return expand(right)
+    except TooLarge as error:
+        raise ValueError(
+            f"The formula {text!r} {error}, which is the limit. Write the products that you need, as in "
+            "a + b + c + a:b, or those of a few columns in pairs, as in (a + b + c)**2."
+        ) from None
     except (formulaic.errors.FormulaicError, SyntaxError, AttributeError) as error:
         reason = unmask(str(error).splitlines()[0], names)
         raise ValueError(f"Cannot read the formula {text!r}: {reason}") from None

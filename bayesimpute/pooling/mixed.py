@@ -12,11 +12,16 @@ class MixedFit(NamedTuple):
     height: float
 
 
+def constant_within(x: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Which columns have one value in each group."""
+    first = np.unique(group, return_index=True)[1]
+    return np.abs(x - x[first[group]]).max(axis=0) <= 1e-9 * np.ptp(x, axis=0)
+
+
 def term_df(x: np.ndarray, group: np.ndarray) -> np.ndarray:
     """Between-within degrees of freedom: a column constant in each group is judged on the groups alone."""
-    first = np.unique(group, return_index=True)[1]
-    between = np.abs(x - x[first[group]]).max(axis=0) <= 1e-9 * np.ptp(x, axis=0)
-    df = np.where(between, len(first) - between.sum(), len(x) - len(first) - (~between).sum())
+    between, groups = constant_within(x, group), group.max() + 1
+    df = np.where(between, groups - between.sum(), len(x) - groups - (~between).sum())
     return np.maximum(df, 1).astype(float)
 
 

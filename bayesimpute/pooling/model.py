@@ -1,6 +1,6 @@
 """A formula fitted to each completed table, and what can be done only by going back to the tables."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,8 +9,10 @@ import pandas as pd
 
 from bayesimpute.pooling import rules
 from bayesimpute.pooling.design import Design, Response
+from bayesimpute.pooling.dispersion import Dispersion, dispersion
 from bayesimpute.pooling.display import listed
-from bayesimpute.pooling.fits import Fit
+from bayesimpute.pooling.fits import Fit, allowing_for_dispersion
+from bayesimpute.pooling.gaps import Gaps, count_gaps, left_out, require_completed
 from bayesimpute.pooling.regression import DivergenceError, Regression, log_likelihood, regress
 
 Map = Callable[[Callable[[Any], Any], Any], Iterable[Any]]
@@ -32,13 +34,13 @@ class _Outcome(NamedTuple):
     runaway: Sequence[int]
     rows: int
     dropped: int
-    gappy: list[Hashable]
+    gaps: Gaps
     means: np.ndarray
-    dispersion: float
+    dispersion: Dispersion | None
 
 
-def model_arrays(design: Design, table: pd.DataFrame) -> tuple[np.ndarray, Response, list[Hashable]]:
-    """One table's checked model matrix and response, and the columns whose gaps cost it rows."""
+def model_arrays(design: Design, table: pd.DataFrame) -> tuple[np.ndarray, Response, Gaps]:
+    """One table's checked model matrix and response, and the gaps that cost it rows."""
     arrays, gappy = design.complete_rows(design.encode(table))
     x, response, formula = design.matrix(arrays), design.response(arrays), design.formula
     checks = [(formula.outcome[-1].label, response.y), ("The offset", response.offset)]
@@ -61,20 +63,20 @@ def model_arrays(design: Design, table: pd.DataFrame) -> tuple[np.ndarray, Respo
         if not counts[formula.survival :].all():
             absent = design.outcome_levels[-1 if formula.survival else int(counts.argmin())]
             raise ValueError(f"In one table no row has {label} = {absent!r}. Merge rare levels.")
-    return x, response, gappy
+    return x, response, count_gaps(table, gappy)
 
 
 def _fit(design: Design, family: str, table: pd.DataFrame) -> _Outcome:
-    x, response, gappy = model_arrays(design, table)
-    regression, runaway, dispersion = None, [], 1.0
+    x, response, gaps = model_arrays(design, table)
+    regression, runaway, spread = None, [], None
     try:
         regression = regress(family, x, response, design.intercept, len(design.outcome_levels))
     except DivergenceError as error:
         runaway = list(error.args[0])
     if regression and family == "poisson":
-        mean = np.exp(x[:, regression.kept] @ regression.estimate + response.offset)
-        dispersion = ((response.y - mean) ** 2 / mean).sum() / regression.df
-    return _Outcome(regression, runaway, len(x), len(table) - len(x), gappy, x.mean(axis=0), dispersion)
+        kept = x[:, regression.kept]
+        spread = dispersion(kept, response.y, np.exp(kept @ regression.estimate + response.offset))
+    return _Outcome(regression, runaway, len(x), len(table) - len(x), gaps, x.mean(axis=0), spread)
 
 
 def _refit(design: Design, subsets: Sequence[np.ndarray], table: pd.DataFrame) -> list[Regression]:
@@ -101,22 +103,29 @@ class FormulaModel:
         The warnings are those of the notes that a reader must not miss.
     kept : ndarray
         The columns of the design that have coefficients.
+    robust : bool
+        Whether a Poisson model's errors allow for extra spread. Unless it is asked for, the counts decide.
     """
 
-    def __init__(self, design: Design, tables: Sequence[pd.DataFrame], map: Map, family: str = "") -> None:
+    def __init__(
+        self, design: Design, tables: Sequence[pd.DataFrame], map: Map, family: str = "", robust: bool = False
+    ) -> None:
         self.design, self.tables, self.family, self._map = design, tables, family or design.family, map
         if not design.names and design.family != "ordinal":
             raise ValueError(f"The formula {design.formula.text!r} has nothing to estimate. Add a term.")
         self.notes: list[str] = list(design.notes)
         self.warnings: list[str] = []
         outcomes = self._fit_all()
+        require_completed([outcome.gaps for outcome in outcomes])
         regressions = [outcome.regression for outcome in outcomes if outcome.regression]
         self.kept = regressions[0].kept
         self.means = np.mean([outcome.means for outcome in outcomes], axis=0)[self.kept]
         self.variances = np.mean([regression.variances for regression in regressions], axis=0)
         self._check_aliases(regressions)
         self._remark(outcomes)
-        self.fits = self._label(regressions, outcomes)
+        self._plain_fits = self._label(regressions, outcomes)
+        self.fits, self.dispersion_notes = allowing_for_dispersion(self._plain_fits, robust)
+        self.robust = bool(self.dispersion_notes)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_map": map}  # a cluster's map does not pickle
@@ -157,19 +166,9 @@ class FormulaModel:
             )
 
     def _remark(self, outcomes: Sequence[_Outcome]) -> None:
-        worst = max(outcomes, key=lambda outcome: outcome.dropped)
-        if worst.dropped and len(outcomes) > 1:
-            about = "up to " if any(outcome.dropped != worst.dropped for outcome in outcomes) else ""
-            self.warnings.append(
-                f"Left out {about}{worst.dropped} of {worst.rows + worst.dropped} rows, which still have "
-                f"gaps in {listed(worst.gappy)}."
-            )
-        dispersion = np.mean([outcome.dispersion for outcome in outcomes])
-        if dispersion > max(1.5, 1 + 4 * np.sqrt(2 / worst.rows)):
-            self.notes.append(
-                f"The counts vary {dispersion:.1f} times as much as a Poisson model allows, so the "
-                "intervals are too narrow. Pool a function that fits a negative binomial model."
-            )
+        if len(outcomes) > 1:
+            rows = max(outcome.rows + outcome.dropped for outcome in outcomes)
+            self.warnings += left_out([one.dropped for one in outcomes], rows, [one.gaps for one in outcomes])
         if self.design.formula.group:
             within, between = self.variances
             self.notes.append(
@@ -186,8 +185,9 @@ class FormulaModel:
     def _label(self, regressions: Sequence[Regression], outcomes: Sequence[_Outcome]) -> list[Fit]:
         design, (title, ratio) = self.design, TITLES[self.family]
         terms, levels = self._coefficients(self.kept), design.outcome_levels
-        if self.family == "ordinal":
-            terms += [f"{low}|{high}" for low, high in zip(levels, levels[1:], strict=False)]
+        steps = zip(levels, levels[1:], strict=False) if self.family == "ordinal" else ()
+        cuts = tuple(f"{low}|{high}" for low, high in steps)
+        terms += cuts
         everything = range(len(design.names))
         # A column stands for all its terms, unless it is itself the name of one.
         groups = {str(c): self._coefficients(design.positions(c)) for c in design.formula.predictor_columns}
@@ -206,6 +206,8 @@ class FormulaModel:
                 fit.r_squared,
                 groups,
                 term_df=fit.term_df,
+                ancillary=cuts,
+                dispersion=outcome.dispersion,
             )
             for fit, outcome in zip(regressions, outcomes, strict=True)
         ]
@@ -237,4 +239,16 @@ class FormulaModel:
         ]
         own = np.array([[fit.log_likelihood for fit in pair] for pair in pairs])
         at_pooled = np.array(self._each(partial(_heights, self.design, pooled)))
-        return rules.d3(own @ [2, -2], at_pooled @ [2, -2], len(terms))
+        weights = np.array([2, -2]) / self._inflation(terms)
+        return rules.d3(own @ weights, at_pooled @ weights, len(terms))
+
+    def _inflation(self, terms: Sequence[str]) -> float:
+        """By how much extra spread multiplies a likelihood ratio statistic (Rao and Scott, 1981)."""
+        if not self.robust:
+            return 1.0
+        at = [self.fits[0].terms.index(term) for term in terms]
+        plain, robust = (
+            np.mean([fit.covariance[np.ix_(at, at)] for fit in fits], axis=0)
+            for fits in (self._plain_fits, self.fits)
+        )
+        return np.trace(np.linalg.solve(plain, robust)) / len(at)

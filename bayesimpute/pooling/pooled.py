@@ -10,8 +10,9 @@ from scipy import special
 
 from bayesimpute.pooling import rules
 from bayesimpute.pooling.contrasts import read_contrasts
-from bayesimpute.pooling.display import noted, notes_html, notes_text, rounded
+from bayesimpute.pooling.display import listed, noted, notes_html, notes_text, rounded
 from bayesimpute.pooling.fits import Fit, aligned
+from bayesimpute.pooling.gaps import differing_rows
 from bayesimpute.pooling.model import FormulaModel
 from bayesimpute.pooling.prediction import predict
 from bayesimpute.table.frames import as_frame
@@ -47,7 +48,9 @@ class Pooled:
     formula, family : str or None
         None unless a formula was pooled.
     redrawn : Imputations or None
-        The tables that `Imputations.pool` drew afresh for this formula, if it did.
+        The tables that `Imputations.pool` drew afresh for this analysis, if it did.
+    untold : tuple of str
+        The parts of the analysis that the pooled tables are known not to respect, as with `redraw=False`.
     """
 
     def __init__(
@@ -67,10 +70,11 @@ class Pooled:
         own = [fit.term_df for fit in self._fits if fit.term_df is not None and df is None]
         self._df = np.min(own, axis=0) if own else np.full(len(self.terms), self.df_complete)
         self.rows = min((fit.rows for fit in self._fits if fit.rows), default=None)
-        self.notes = tuple(notes)
+        self.notes = (*notes, *differing_rows(fit.rows for fit in self._fits))
         self.formula = model.design.formula.text if model else None
         self.family = model.family if model else None
         self.redrawn: Any = None
+        self.untold: tuple[str, ...] = ()
 
     def _combined(self, tables: Any = slice(None)) -> rules.Combined:
         return rules.combine(self._estimates[tables], self._variances[tables], self._df)
@@ -122,15 +126,21 @@ class Pooled:
         )
 
     def ratios(self, level: float = 0.95) -> pd.DataFrame:
-        """Odds, rate or hazard ratios: `ratio`, `lower`, `upper`, `p` and `fmi`, pooled on the log scale."""
-        kind = self._fits[0].ratio
+        """Odds, rate or hazard ratios: `ratio`, `lower`, `upper`, `p` and `fmi`, pooled on the log scale.
+
+        Cuts, dispersions and shapes are no effects, so they are left out.
+        """
+        kind, ancillary = self._fits[0].ratio, self._fits[0].ancillary
         if kind == "":
             raise ValueError("This model has no log or logit link, so no ratios. Use summary().")
+        if len(ancillary) == len(self.terms):
+            raise ValueError(f"{listed(ancillary)} is no effect, so there are no ratios. Use summary().")
         table = self.summary(level)
         with np.errstate(over="ignore"):
             ratios = np.exp(table[["estimate", "lower", "upper"]].to_numpy().T)
         frame = self._by_term(dict(zip(("ratio", "lower", "upper"), ratios, strict=True)))
         frame[["p", "fmi"]] = table[["p", "fmi"]].to_numpy()
+        frame = frame.loc[[term not in ancillary for term in self.terms]]
         return noted(frame, [f"Each ratio is exp(estimate){f': the {kind}' if kind else ''}.", *self.notes])
 
     def _linear(self, weights: np.ndarray, constants: "ArrayLike" = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -154,8 +164,20 @@ class Pooled:
         """
         names, weights, constants = read_contrasts(contrasts, self.terms)
         title, ratio, df = f"contrasts of {self._fits[0].title}", self._fits[0].ratio, self._least_df(weights)
+        mixed = weights[:, [term in self._fits[0].ancillary for term in self.terms]].any(axis=1)
+        ancillary = tuple(name for name, is_mixed in zip(names, mixed, strict=True) if is_mixed)
         fits = [
-            Fit(names, estimate, covariance, df.max(), self.rows, title, ratio, term_df=df)
+            Fit(
+                names,
+                estimate,
+                covariance,
+                df.max(),
+                self.rows,
+                title,
+                ratio,
+                term_df=df,
+                ancillary=ancillary,
+            )
             for estimate, covariance in zip(*self._linear(weights, constants), strict=True)
         ]
         return Pooled(fits, None, self.notes)
@@ -166,11 +188,7 @@ class Pooled:
     def _named(self, terms: Any) -> list[Any]:
         """The coefficients that `terms` names; hypotheses written as text pass through."""
         if terms is None:
-            slopes = (
-                self.terms[: len(self._model.kept)]
-                if self._model and self.family == "ordinal"
-                else self.terms
-            )
+            slopes = [term for term in self.terms if term not in self._fits[0].ancillary]
             return [term for term in slopes if str(term).split(": ")[-1] not in ("Intercept", "const")]
         if isinstance(terms, Pooled):
             if extra := [term for term in terms.terms if term not in self.terms]:
@@ -298,17 +316,18 @@ class Pooled:
             A term that these rows cannot estimate is NaN.
         """
         pooled = self._formula_model("complete_cases", "Call your function on data.dropna().")
-        model = FormulaModel(pooled.design, [as_frame(data)], map, pooled.family)
+        model = FormulaModel(pooled.design, [as_frame(data)], map, pooled.family, pooled.robust)
         fit = model.fits[0]
         se = np.sqrt(fit.variances)
-        df = np.inf if model.family != "linear" else fit.df if fit.term_df is None else fit.term_df
+        estimated = model.family == "linear" or model.robust  # whether the variance is
+        df = np.inf if not estimated else fit.df if fit.term_df is None else fit.term_df
         half = special.stdtrit(df, rules.upper_tail(level)) * se
         columns = {"estimate": fit.estimate, "se": se, "df": df, "lower": fit.estimate - half}
         columns |= {"upper": fit.estimate + half, "p": 2 * special.stdtr(df, -np.abs(fit.estimate / se))}
         frame = pd.DataFrame(columns, index=fit.terms).reindex(self.terms).rename_axis("term")
         # With an aliased column gone, those it depended on answer another question.
         frame.loc[model.confounded(pooled.kept)] = np.nan
-        return noted(frame.assign(rows=fit.rows), model.warnings)
+        return noted(frame.assign(rows=fit.rows), model.warnings + model.dispersion_notes)
 
     def _heading(self) -> tuple[str, str]:
         facts = [f"{self.m} imputations", f"{self.rows:,} rows" if self.rows else ""]

@@ -77,7 +77,7 @@ class PooledPosterior(Pooled):
 
     def __init__(self, traces: Sequence[Trace], notes: Iterable[str] = ()) -> None:
         require_several(len(traces))
-        self._traces = traces
+        self._traces, self._given = traces, list(notes)
         names, arrays = zip(*(_flatten(trace.draws) for trace in traces), strict=True)
         for number, (terms, array) in enumerate(zip(names, arrays, strict=True), 1):
             if terms != names[0]:
@@ -99,7 +99,7 @@ class PooledPosterior(Pooled):
         tables = self._draws.reshape(len(traces), -1, len(names[0]))
         # A variable with an entry per row makes covariances enormous, so they come from the draws on demand.
         fits = [Fit(names[0], table.mean(axis=0), table.var(axis=0, ddof=1)) for table in tables]
-        super().__init__(fits, None, [*notes, *self.warnings])
+        super().__init__(fits, None, [*self._given, *self.warnings])
 
     @property
     def covariance(self) -> pd.DataFrame:
@@ -147,10 +147,13 @@ class PooledPosterior(Pooled):
 
         names, weights, constants = read_contrasts(contrasts, self.terms)
         traces = [
-            Trace(xr.Dataset({name: (("chain", "draw"), table[..., i]) for i, name in enumerate(names)}))
-            for table in self._draws @ weights.T + constants
+            Trace(
+                xr.Dataset({name: (("chain", "draw"), table[..., i]) for i, name in enumerate(names)}),
+                trace.divergences,
+            )
+            for table, trace in zip(self._draws @ weights.T + constants, self._traces, strict=True)
         ]
-        return PooledPosterior(traces, [note for note in self.notes if not note.startswith("R-hat")])
+        return PooledPosterior(traces, self._given)
 
     def _heading(self) -> tuple[str, str]:
         m, chains, draws, _ = self._draws.shape

@@ -70,6 +70,11 @@ def _orthogonalise(x: np.ndarray, intercept: bool, centre: bool) -> _Basis:
     return _Basis(z, kept, back, shift)
 
 
+def independent_columns(x: np.ndarray) -> np.ndarray:
+    """The columns that earlier ones do not determine."""
+    return _orthogonalise(x, intercept=False, centre=False).kept
+
+
 def _maximise(function: Likelihood, theta: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray, float]:
     """Newton's method with step halving: the maximum, the covariance there, and its height.
 

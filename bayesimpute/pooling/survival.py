@@ -1,6 +1,7 @@
 """Kaplan-Meier curves and the log-rank test over completed tables."""
 
-from collections.abc import Hashable, Iterable
+import ast
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from html import escape
@@ -9,12 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesimpute.pooling import rules
-from bayesimpute.pooling.analysis import as_frames
+from bayesimpute.pooling import rules, sources
+from bayesimpute.pooling.demands import Request
 from bayesimpute.pooling.design import Design, Response
-from bayesimpute.pooling.display import listed, notes_html, notes_text, warn
+from bayesimpute.pooling.display import notes_html, notes_text, warn
 from bayesimpute.pooling.formula import Formula
+from bayesimpute.pooling.gaps import Gaps, differing_rows, left_out, require_completed
 from bayesimpute.pooling.model import Map, model_arrays
+from bayesimpute.pooling.recognition import quoted
+from bayesimpute.table.expressions import unmask
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,14 +53,14 @@ def _sample(response: Response, rows: np.ndarray) -> _Sample:
     return _Sample(np.sort(response.time[rows]), np.sort(entries), np.sort(events))
 
 
-def _split(design: Design, table: pd.DataFrame) -> tuple[dict[Any, _Sample], int, list[Hashable]]:
-    """A table's groups, the number of rows lost to gaps, and the columns that hold those gaps."""
-    _, response, gappy = model_arrays(design, table)
+def _split(design: Design, table: pd.DataFrame) -> tuple[dict[Any, _Sample], int, Gaps]:
+    """A table's groups, the number of rows lost to gaps, and those gaps."""
+    _, response, gaps = model_arrays(design, table)
     cells = design.clusters(design.complete_rows(design.encode(table))[0])
     if len(cells.levels) > _MOST_GROUPS:
         raise ValueError(f"That makes {len(cells.levels)} curves. Group a number with cut(x, [breaks]).")
     samples = {cell: _sample(response, cells.codes == i) for i, cell in enumerate(cells.levels)}
-    return samples, len(table) - len(response.y), gappy
+    return samples, len(table) - len(response.y), gaps
 
 
 def _log_rank(samples: Iterable[_Sample]) -> float:
@@ -161,7 +165,7 @@ class SurvivalCurves:
 
 
 def kaplan_meier(
-    tables: Iterable[pd.DataFrame], formula: str, *, level: float = 0.95, map: Map = map
+    tables: Iterable[pd.DataFrame], formula: str, *, level: float = 0.95, redraw: bool = True, map: Map = map
 ) -> SurvivalCurves:
     """Pool Kaplan-Meier curves, for groups that may themselves be imputed.
 
@@ -170,12 +174,12 @@ def kaplan_meier(
 
     Parameters
     ----------
-    tables : sequence of DataFrame
+    tables : sequence of DataFrame, or one DataFrame that stacks them
     formula : str
         `"Surv(time, event) ~ 1"` for one curve, `"Surv(time, event) ~ stage + sex"` for one per
         combination. `Surv(entry, time, event)` allows late entry.
     level : float
-    map : callable
+    redraw, map
         As in `pool_tables`.
 
     Returns
@@ -183,23 +187,34 @@ def kaplan_meier(
     SurvivalCurves
     """
     rules.upper_tail(level)
-    tables, first = as_frames(tables)
+    source = sources.as_sequence(tables)
+    tables, first = sources.as_frames(source, formula)
     parsed = Formula.parse(formula, first.columns)
     if not parsed.survival or parsed.strata or parsed.offsets:
         raise ValueError("Write the formula as 'Surv(time, event) ~ group', or '~ 1' for one curve.")
     factors = tuple(dict.fromkeys(factor for term in parsed.terms for factor in term.factors))
     design = Design(replace(parsed, terms=(), strata=factors), first)
-    splits, dropped, gappy = zip(*map(partial(_split, design), tables), strict=True)
+    notes = sources.cautions(source)
+    if factors and hasattr(source, "suited_to"):
+        _split(design, first)  # too many groups are refused before any is drawn for
+        # Strata give each group a curve of its own shape. A model with cautions has disowned its intervals.
+        names = [quoted(name) for name in first.columns]
+        strata = ", ".join(unmask(ast.unparse(factor.node), names) for factor in factors)
+        request = Request(f"{formula.partition('~')[0]}~ strata({strata})")
+        suited = source.suited_to(request, redraw and not notes)
+        notes += suited.notes
+        if suited.redrawn:
+            tables = sources.as_frames(suited.redrawn)[0]
+    splits, dropped, gaps = zip(*map(partial(_split, design), tables), strict=True)
+    require_completed(gaps)
 
     def label(cell: tuple[Any, ...]) -> str:
         return ", ".join(f"{f.label} = {value}" for f, value in zip(factors, cell, strict=True)) or "all"
 
     if rare := {cell for split in splits for cell in split if not all(cell in other for other in splits)}:
         raise ValueError(f"Only some tables have rows with {min(label(c) for c in rare)}. Merge rare groups.")
-    lost = []
-    if max(dropped):
-        columns = listed(gappy[int(np.argmax(dropped))])
-        lost = [f"Left out {max(dropped)} of {len(first)} rows, which still have gaps in {columns}."]
+    lost = left_out(dropped, len(first), gaps)
     warn(lost)
     groups = {label(cell): [split[cell] for split in splits] for cell in splits[0]}
-    return SurvivalCurves(groups, level, design.notes + lost)
+    sizes = differing_rows(sum(len(sample.exits) for sample in split.values()) for split in splits)
+    return SurvivalCurves(groups, level, notes + design.notes + lost + sizes)

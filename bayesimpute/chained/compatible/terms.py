@@ -54,6 +54,10 @@ class Terms:
     def __init__(self, table: Table, formula: Formula, family: str | None, cells: np.ndarray) -> None:
         frame = table.complete(cells)
         self.design = design = Design(replace(formula, group=()), frame, family)
+        if len(design.names) >= len(frame):
+            raise ValueError(
+                f"The analysis has {len(design.names)} coefficients for {len(frame)} rows. Use fewer terms."
+            )
         arrays = design.encode(frame)
         self.fields = {name: table.names.index(name) for name in arrays if name in table.names}
         self.constants = {name: values[0] for name, values in arrays.items() if name not in self.fields}

@@ -1,0 +1,109 @@
+"""Completed tables as pooling takes them: a list, one stacked frame, or a result that knows its model.
+
+Beyond being a sequence, a source of tables may have any of these.
+
+- `suited_to(request, redraw)` gives a `Suited`.
+- `cautions` are lines for every summary.
+- `family_of(formula)` is the family that the imputation was told for it.
+- `frames` are the tables for pandas. Where whole tables are too large, `frames_for(formula)` gives the
+  columns that it reads, and `sample` is some rows of a table.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from bayesimpute.pooling.demands import Request, file_notes
+from bayesimpute.pooling.design import levels_of
+from bayesimpute.pooling.fits import require_several
+from bayesimpute.table.frames import as_frame, is_frame, is_polars
+from bayesimpute.table.stacks import unstack
+
+
+class Suited(NamedTuple):
+    """The answer of a source of tables to a `Request`."""
+
+    redrawn: Any = None  # the tables to use in its place
+    notes: Sequence[str] = ()
+    untold: Sequence[str] = ()  # the parts of the formula that the tables are known not to respect
+
+
+class _Stack(list[Any]):
+    """The tables of a stacked frame, which does not say what their imputation was told."""
+
+    def __init__(self, stack: Any) -> None:
+        self.frames = unstack(as_frame(stack))
+        if not self.frames:
+            raise TypeError(
+                "Pooling needs the m completed tables, not one DataFrame. Pass bi.impute(data), or a stack "
+                "whose column '.imp' numbers the tables."
+            )
+        if is_polars(stack):
+            import polars as pl
+
+            super().__init__(map(pl.from_pandas, self.frames))
+        else:
+            super().__init__(frame.copy() for frame in self.frames)  # a function may change its table
+
+    def suited_to(self, request: Request, redraw: bool) -> Suited:
+        if request.formula is None:
+            return Suited()
+        first = self.frames[0]
+        numeric = [name for name, column in first.items() if not levels_of(column) and column.nunique() > 2]
+        return Suited(notes=file_notes(request.formula, first.columns, numeric))
+
+
+class _Converted(Sequence[pd.DataFrame]):
+    """Tables of another library, each made a pandas one when it is asked for."""
+
+    def __init__(self, tables: Sequence[Any]) -> None:
+        self._tables = tables
+
+    def __len__(self) -> int:
+        return len(self._tables)
+
+    def __getitem__(self, position: Any) -> Any:
+        return as_frame(self._tables[position])
+
+
+class Rest(Sequence[Any]):
+    """The tables from `start` on, each made when it is asked for."""
+
+    def __init__(self, tables: Sequence[Any], start: int) -> None:
+        self._tables, self._numbers = tables, range(start, len(tables))
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, position: Any) -> Any:
+        return self._tables[self._numbers[position]]
+
+
+def as_sequence(tables: Iterable[Any]) -> Sequence[Any]:
+    """The completed tables, in the library that they came in."""
+    if is_frame(tables):
+        tables = _Stack(tables)
+    sequence = tables if isinstance(tables, Sequence) else list(tables)
+    require_several(len(sequence))
+    return sequence
+
+
+def as_frames(
+    tables: Sequence[Any], formula: str | None = None
+) -> tuple[Sequence[pd.DataFrame], pd.DataFrame]:
+    """Completed tables as a sequence of pandas DataFrames, and the first of them."""
+    if formula and hasattr(tables, "frames_for"):
+        tables = tables.frames_for(formula)
+    tables = getattr(tables, "frames", tables)
+    first = tables[0]
+    return tables if isinstance(first, pd.DataFrame) else _Converted(tables), as_frame(first)
+
+
+def cautions(tables: Sequence[Any]) -> list[str]:
+    return list(getattr(tables, "cautions", ()))
+
+
+def example(tables: Sequence[Any]) -> tuple[pd.DataFrame, bool]:
+    """The first table, or else a sample of its rows; and whether it is whole."""
+    return (tables.sample, False) if hasattr(tables, "sample") else (as_frames(tables)[1], True)

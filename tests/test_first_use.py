@@ -1,5 +1,7 @@
 """What a first call meets: tables as they come from a file, and natural slips."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -24,18 +26,28 @@ def shown(values, **spec):
     [
         (SIZES, "numbers as text"),
         ([str(number) for number in range(200)], "numbers as text"),
-        ([*SIZES, *["unknown"] * 60], "values such as 'unknown'"),
-        ([*map(float, SIZES), "<5"], "values such as '<5'"),
         ([f"2020-01-{day}" for day in range(10, 30)] * 4, "dates as text"),
-        (["yes", "no", "N/A"] * 9, "missing=['N/A']"),
-        (["Male", "male ", "Female"] * 9, "'Male' and 'male '"),
-        ([*range(0, 1200, 7), -99, -99], "missing=[-99]"),
-        ([1, 2, 3, 4, 98, 99] * 9, "missing=[98, 99]"),
-        (range(1001, 1101), "role='carry'"),
+        (range(1001, 1101), "looks like an identifier"),
     ],
 )
 def test_a_doubtful_column_gets_a_note_on_screen(values, expected):
     assert expected in shown(values)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([*SIZES, *["unknown"] * 60], "'unknown'"),
+        ([*map(float, SIZES), "<5"], "'<5'"),
+        (["yes", "no", "N/A"] * 9, "missing=['N/A']"),
+        (["Male", "male ", "Female"] * 9, "'male '"),
+        ([*range(0, 1200, 7), -99, -99], "missing=[-99]"),
+        ([1, 2, 3, 4, 98, 99] * 9, "missing=[98, 99]"),
+    ],
+)
+def test_a_column_with_two_readings_is_refused(values, expected):
+    with pytest.raises(ValueError, match=re.escape(expected)):
+        shown(values)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +88,8 @@ def test_slips_are_told_the_remedy():
 
 @pytest.mark.parametrize(("formula", "cautioned"), [("y ~ x + z", False), ("y ~ x * z", True)])
 def test_pooling_a_file_of_tables_says_that_they_may_not_suit(tmp_path, capsys, formula, cautioned):
-    stack = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)), columns=["x", "y", "z"])
+    stack = pd.DataFrame(np.tile(np.random.default_rng(0).normal(size=(20, 3)), (2, 1)), columns=[*"xyz"])
+    stack.loc[:4, "x"] += 1  # the filled cells
     stack.index = pd.MultiIndex.from_product([[1, 2], range(1, 21)], names=["imputation", "row"])
     stack.to_csv(tmp_path / "tables.csv")
     with pytest.raises(SystemExit, match="0"):

@@ -19,7 +19,10 @@ import bayesimpute as bi
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 _SAVED = ".nc"
-_READING = ("missing", "text", "sheet", "sep", "decimal", "dayfirst", "encoding", "skip", "names", "catalog")
+_READING = (
+    *("missing", "text", "declared", "sheet", "sep", "decimal", "dayfirst", "first_year", "encoding"),
+    *("skip", "header", "footer", "ragged", "names", "catalog"),
+)
 _FITTING = ("model", "m", "seed", "analysis", "max_sweeps", "n_jobs")
 _QUOTED = r"""'[^']*'|"[^"]*\""""
 _SETTING = re.compile(rf"(?:columns=\{{({_QUOTED}): )?(?:bi\.)?Column\((\w+)=((?:{_QUOTED}|[^)])*)\)\}}?")
@@ -37,14 +40,22 @@ def _shared_options(
     quiet: Annotated[bool, Option("--quiet", "-q", help="No progress bar or summary.")] = False,
     missing: Annotated[list[str] | None, Option(help="One more value that means a gap. Repeatable.")] = None,
     text: Annotated[list[str] | None, Option(help="A column to keep as written. Repeatable.")] = None,
+    declared: Annotated[
+        list[str] | None,
+        Option(help="For a value that the file declares missing: .a=gap, job:9=keep, .b=0. Repeatable."),
+    ] = None,
     sheet: Annotated[str | None, Option(help="The name of the workbook's sheet.")] = None,
     sep: Annotated[str | None, Option(help="The character between cells.")] = None,
     decimal: Annotated[str | None, Option(help="The decimal mark: '.' or ','.")] = None,
     dayfirst: Annotated[
         bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2024.")
     ] = None,
+    first_year: Annotated[int | None, Option(help="The earliest year that two digits can mean.")] = None,
     encoding: Annotated[str | None, Option(help="The text's encoding, such as cp1251.")] = None,
     skip: Annotated[int | None, Option(help="The number of rows above the header.")] = None,
+    header: Annotated[int | None, Option(help="The number of rows in the header.")] = None,
+    footer: Annotated[int | None, Option(help="The number of last rows that are not cases.")] = None,
+    ragged: Annotated[bool | None, Option("--ragged", help="A short row lacks its last cells.")] = None,
     names: Annotated[str | None, Option(help="Column names, with commas, if there is no header.")] = None,
     catalog: Annotated[Path | None, Option(help="The .sas7bcat file of a SAS table.")] = None,
 ) -> None:
@@ -221,7 +232,16 @@ def _read(file: Path, options: dict[str, Any]) -> Any:
     given = {key: options[key] for key in _READING if key in options}
     if "names" in given:
         given["names"] = given["names"].split(",")
+    if "declared" in given:
+        given["declared"] = dict(map(_declaration, given["declared"]))
     return bi.read(file, **given)
+
+
+def _declaration(option: str) -> tuple[str, str | float]:
+    key, _, choice = option.rpartition("=")
+    if not key:
+        raise ValueError(f"--declared takes CODE=gap, CODE=keep or CODE=NUMBER, not {option!r}.")
+    return key, float(choice) if re.fullmatch(r"-?\d+(\.\d+)?", choice) else choice
 
 
 def _result(file: Path, options: dict[str, Any], fits: Callable[[int, int], Any] | None = None) -> Any:
@@ -253,9 +273,11 @@ def _overview(result: Any) -> str:
 def _with_flags(message: object) -> str:
     """Respell the keyword arguments that the library's messages suggest as the options of this program."""
     text = str(message).replace("dayfirst=True", "--dayfirst").replace("dayfirst=False", "--monthfirst")
+    text = text.replace("ragged=True", "--ragged").replace("first_year=", "--first-year ")
+    text = re.sub(r"declared=\{'(.*?)': '?(\w+)'?\}", r"--declared='\1=\2'", text)
     text = re.sub(r"(?<![(\w])(missing|text|names)=\[(.*?)\]", _repeated_flag, text)
     text = _SETTING.sub(_spec_setting, text)
-    return re.sub(r"(?<![(\w])(skip|sep|decimal|sheet|encoding)=(?=\S)", r"--\1 ", text)
+    return re.sub(r"(?<![(\w])(skip|header|footer|sep|decimal|sheet|encoding)=(?=\S)", r"--\1 ", text)
 
 
 def _spec_setting(match: re.Match[str]) -> str:

@@ -1,5 +1,6 @@
 import datetime
 import gzip
+import io
 import json
 import sys
 import warnings
@@ -81,7 +82,7 @@ SPELLINGS = {
 }
 
 
-# Short files are split by the csv module and long ones by Arrow.
+# The header is sought in the first 200 rows.
 @pytest.mark.parametrize("rows", [30, 250])
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_spellings_give_the_clean_table(read, spelling, rows):
@@ -97,9 +98,9 @@ CLUTTER = {
     "title": (lambda s: "Trial export,,,,,\n,,,,,\n" + s, "Row 3 was taken as the header"),
     "details": (lambda s: "Exported,2024-01-01\nRows,30\n" + s, "Row 3 was taken as the header"),
     "group names": (lambda s: "Who,,Measured,Billed,When,\n" + s, "Row 2 was taken as the header"),
-    "units": (lambda s: insert(s, 1, ",,kg,EUR,,"), "Row 2 was left out as units"),
+    "units": (lambda s: insert(s, 1, ",,kg,EUR,,"), "Rows 1 to 2 were taken as the header"),
     "empty row": (lambda s: insert(s, 5, ",,,,,"), "Empty rows"),
-    "total": (lambda s: s + "Total,,2000.5,46000,,\n", "summary of the rows"),
+    "total": (lambda s: s + f"Total,,,{pd.read_csv(io.StringIO(s)).cost.sum()},,\n", "summary of the rows"),
     "footnote": (lambda s: s + "\nCollected by the registry\n", "notes below"),
     "windows-1252": (lambda s: s.encode("cp1252"), "read as cp1252"),
 }
@@ -128,11 +129,11 @@ def test_cases_that_resemble_clutter_are_kept(read):
         ("a,b\n", "no rows"),
         ("a,a\n1,2\n", "more than one column is called 'a'"),
         ("1.5,2\n3.5,4\n", r"names=\["),
-        ("a,b\n1,2\n3,4,5\n6,7\n", "line 3 has 3 cells"),
-        ("a,b\n" + "1,x\n" * 300 + '2,"y\n3,z\n', "quotation mark on line 302"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "row 3 has 3 cells"),
+        ("a,b\n" + "1,x\n" * 300 + '2,"y\n3,z\n', "quotation mark in row 302"),
         ("a;b\n1.234;x\n2.500;y\n", "column 'a'.*decimal="),
         ("a\tb\n1,234\tx\n2,500\ty\n", "column 'a'.*decimal="),
-        ('a,b\n1.5,"1,2"\n2.5,"2,3"\n', "column 'b'.*decimal points"),
+        ('a,b\n1.5,"7,2"\n2.5,"2,3"\n', "column 'b'.*decimal points"),
         ("a,b\n01/02/2024,1\n03/04/2024,2\n", "column 'a'.*dayfirst="),
         ("a,b\n13/02/2024,1\n02/14/2024,2\n", "some with the day first"),
         ("a,b\n2024-01-05,1\n2024-02-31,2\n2024-03-01,3\n", "'2024-02-31' .first in row 3"),
@@ -183,10 +184,9 @@ def test_identifiers_keep_every_digit(read):
     assert read("id,x\n123456789012345678901,1\n5,2\n").id[0] == "123456789012345678901"
 
 
-def test_suspected_codes_are_reported_and_kept(read):
+def test_missing_codes_are_kept_until_named(read):
     table = clean().fillna({"weight": -999})
-    with pytest.warns(UserWarning, match="'weight' holds -999"):
-        same(read(csv(table)), table)
+    same(read(csv(table)), table)
     same(read(csv(table), missing=[-999]), clean())
     assert read("age,x\n40,1\n72,1\n95,1\n99,1\n").age.max() == 99
 
@@ -194,12 +194,9 @@ def test_suspected_codes_are_reported_and_kept(read):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("country,x\nNA,1\nZA,2\n", r"text=\['country'\]"),
-        ("sex,x\nmale,1\nMale,2\n", "differ only in case"),
         ("a,b\n1.5,#DIV/0!\n2,3\n", "spreadsheet errors"),
-        ("1,2,3\n4,5,6\n", "taken as names"),
-        ("born,x\n25/12/50,1\n", "two-digit years"),
-        ("a,b,c\n1,2,3\n4,5", "Line 3 has only 2 of 3"),
+        ("seen,x\n25/12/19,1\n", "two-digit years"),
+        ("date,x\n45322,1\n", "counts of days"),
     ],
 )
 def test_doubts_are_reported(read, content, message):
@@ -242,6 +239,7 @@ def test_workbook(tmp_path):
         book.sheets["data"].write(0, 0, "A title")
         pd.DataFrame({"arm": "", "x": [1.234, 2.345]}).to_excel(book, sheet_name="merged", index=False)
         book.sheets["merged"].merge_range(1, 0, 2, 0, "placebo")
+        book.sheets["merged"].hide()
     with pytest.warns(UserWarning, match="Sheet 'data' was read"):
         same(bi.read(path), clean())
     assert bi.read(path, sheet=2).to_dict("list") == {"arm": ["placebo"] * 2, "x": [1.234, 2.345]}
@@ -285,8 +283,7 @@ def test_value_labels_and_declared_codes(tmp_path):
         missing_ranges={"grade": [9]},
         variable_measure={"grade": "ordinal"},
     )
-    with pytest.warns(UserWarning, match="(?s)'pain' stays numeric.*'flag' is 'Y' or blank"):
-        table = bi.read(tmp_path / "a.sav")
+    table = bi.read(tmp_path / "a.sav")
     assert table.grade.dtype == pd.CategoricalDtype(["low", "middle", "high"], ordered=True)
     assert table.grade.cat.codes.tolist() == [2, 0, -1, 1, 0]
     assert list(table.twice.cat.categories) == ["other (1)", "other (2)", "3"]
@@ -318,7 +315,8 @@ def test_files_from_other_programs(shared):
     # Each of these holds one blank string, which is a gap here.
     blanks = {"sample_missing.sav": {"mychar": 1}, "hadley.sas7bdat": {"gender": 1}}
     for name, expected in json.loads((shared / "files" / "expected.json").read_text()).items():
-        table = bi.read(shared / "files" / name)
+        options = {"sheet": "arts", "footer": 4} if name == "deaths.xlsx" else {"declared": {"*": "gap"}}
+        table = bi.read(shared / "files" / name, **options)
         gaps = table.isna().sum()
         assert list(table.shape) == expected["shape"], name
         assert gaps[gaps > 0].to_dict() == expected["missing_by_column"] | blanks.get(name, {}), name

@@ -5,7 +5,7 @@ import pytest
 import bayesimpute as bi
 from bayesimpute.files import write
 
-pytestmark = pytest.mark.filterwarnings("ignore:In .*:UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:In .*:UserWarning", "ignore:R cannot learn")
 FORMATS = [".csv", ".tsv", ".parquet", ".xlsx", ".dta", ".sav"]
 
 
@@ -93,7 +93,7 @@ def test_names_and_levels_follow_the_other_programs_rules(tmp_path, suffix):
     back, meta = getattr(readstat, f"read_{suffix[1:]}")(str(tmp_path / f"out{suffix}"))
     assert list(back)[2:] == ["wt_kg_2", "wt_kg", "v_7", "v_with", "sex"]
     assert meta.column_labels[2] == "wt (kg)"
-    assert meta.variable_value_labels["sex"] == {1: "f", 2: "m"}
+    assert meta.variable_value_labels["sex"] == {0: "f", 1: "m"}
 
 
 def test_the_index_is_kept_and_no_column_is_overwritten(tmp_path):

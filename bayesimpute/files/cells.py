@@ -1,7 +1,7 @@
 """Give each column of text cells its type."""
 
+import re
 import unicodedata
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,10 +9,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayesimpute.files import dates, numbers
-from bayesimpute.files.grid import Grid, on_text
+from bayesimpute.files.grid import Grid
 from bayesimpute.files.hints import Hints, listed
+from bayesimpute.table import codebook
 
 _TRUTH = {"true": True, "false": False}
+_DATE_NAME = re.compile(r"(?<![a-z])date(?![a-z])", re.IGNORECASE)
+_CODE = re.compile(r"[A-Z]{1,4}")
+_NOT_CODES = {"YES", "NO", "OK", "AB", *(a + b for a in "ACGT" for b in "ACGT")}  # answers, blood, genotypes
+_REGIONS = {"EU", "EMEA", "APAC", "LATAM"}
+# ISO 3166's two-letter codes of countries, by first letter, with UK, EL and XK.
+_COUNTRIES = (
+    "A:DEFGILMOQRSTUWXZ B:ABDEFGHIJLMNOQRSTVWYZ C:ACDFGHIKLMNORUVWXYZ D:EJKMOZ E:CEGHLRST F:IJKMOR "
+    "G:ABDEFGHILMNPQRSTUWY H:KMNRTU I:DELMNOQRST J:EMOP K:EGHIMNPRWYZ L:ABCIKRSTUVY "
+    "M:ACDEFGHKLMNOPQRSTUVWXYZ N:CEFGILOPRUZ O:M P:AEFGHKLMNRSTWY Q:A R:EOSUW S:ABCDEGHIJKLMNORSTVXYZ "
+    "T:CDFGHJKLMNORTVWZ U:AGKMSYZ V:ACEGINU W:FS X:K Y:ET Z:AMW"
+)
+_PLACES = {group[0] + second for group in _COUNTRIES.split() for second in group[2:]}
 
 
 def to_frame(grid: Grid, hints: Hints, usual_mark: str | None, stored: set[str]) -> pd.DataFrame:
@@ -22,17 +35,12 @@ def to_frame(grid: Grid, hints: Hints, usual_mark: str | None, stored: set[str])
     fractions in a workbook, so they have a decimal point whatever the locale.
     """
     names = [name or f"column {j + 1}" for j, name in enumerate(grid.names)]
-    cells = {
-        name: on_text(column, partial(_with_gaps, name, hints))
-        for name, column in zip(names, grid.columns, strict=True)
-    }
-    if len(cells) < len(names):
+    written = dict(zip(names, grid.columns, strict=True))
+    if len(written) < len(names):
         raise ValueError("a column has no name. Give each its own name.")
-    free = [
-        column[:2000].cast(pa.string())
-        for name, column in cells.items()
-        if name not in {*hints.text, *stored}
-    ]
+    cells = {name: _with_gaps(name, column, hints) for name, column in written.items()}
+    _require_na_is_a_gap(written, cells, hints)
+    free = [column[:2000] for name, column in cells.items() if name not in {*hints.text, *stored}]
     marks = {hints.decimal} if hints.decimal else numbers.marks_shown(free)
     orders = dates.orders_shown([column[:200].drop_null().to_pylist() for column in free])
     columns = {}
@@ -43,43 +51,62 @@ def to_frame(grid: Grid, hints: Hints, usual_mark: str | None, stored: set[str])
             columns[name] = column.to_pandas()
         elif column.null_count == len(column):
             columns[name] = np.full(len(column), np.nan)
-        elif column.type == pa.float64():
-            columns[name] = column.to_numpy(zero_copy_only=False, writable=True)
-        elif (
-            simple
-            and not isinstance(column, pa.DictionaryArray)
-            and (values := numbers.plain(column)) is not None
-        ):
+        elif simple and (values := numbers.plain(column)) is not None:
             columns[name] = values
         elif _is_free_text(column):
             columns[name] = column.to_pandas()
         else:
-            columns[name] = _convert(name, column, grid.lines, own, orders, hints)
+            columns[name] = _convert(name, column, grid.lines, own, usual_mark, orders, hints)
+        if _DATE_NAME.search(name) and _are_day_counts(columns[name]):
+            hints.notes.append(f"Column {name!r} was read as numbers, which may be counts of days.")
     # Copying joins the columns into blocks, which pandas needs only for wide tables.
     frame = pd.DataFrame(columns, copy=len(columns) > 50)
     labels = frame[names[0]]
     # R and pandas write row labels as a first column with no name.
     if not grid.names[0] and len(names) > 1 and labels.is_unique and labels.notna().all():
-        return frame.set_index(names[0]).rename_axis(None)
+        frame = frame.set_index(names[0]).rename_axis(None)
+    codebook.attach(
+        frame, {name: codebook.Entry(text) for name, text in grid.captions.items() if name in frame}
+    )
     return frame
 
 
-def _with_gaps(name: str, hints: Hints, column: pa.Array) -> pa.Array:
+def _are_day_counts(values: pd.Series) -> bool:
+    return values.dtype.kind in "if" and bool(10_000 < values.min() <= values.max() < 60_000)
+
+
+def _with_gaps(name: str, column: pa.Array, hints: Hints) -> pa.Array:
     if name in hints.text or not (hints.missing or _may_hold_words(column)):
         return column
     gaps = pc.is_in(column, pa.array(list(hints.gaps), column.type))
     if not gaps.true_count:
         return column
-    result = pc.if_else(gaps, None, column)
     found = column.filter(gaps).unique().to_pylist()
-    if errors := [cell for cell in found if cell.startswith("#") and cell not in ("#N/A", "#NULL!")]:
+    if errors := [
+        cell for cell in found if cell[0] == "#" and cell not in ("#N/A", "#NULL!", *hints.missing)
+    ]:
         hints.notes.append(f"Column {name!r} holds spreadsheet errors ({listed(errors)}), read as gaps.")
-    if "NA" in found and pc.all(pc.match_substring_regex(result[:2000], "^[A-Z]{2}$")).as_py():
-        hints.notes.append(
-            f"In column {name!r}, 'NA' was read as a gap. If it is a code like the other values, "
-            f"pass text=[{name!r}]."
-        )
-    return result
+    return pc.if_else(gaps, None, column)
+
+
+def _require_na_is_a_gap(written: dict[str, pa.Array], cells: dict[str, pa.Array], hints: Hints) -> None:
+    """NA is also Namibia, North America, sodium and many people's initials."""
+    if "NA" in hints.missing:
+        return
+    lost = [name for name, column in cells.items() if column.null_count > written[name].null_count]
+    holders = [name for name in lost if pc.equal(written[name], "NA").true_count]
+    others = {name: set(cells[name].drop_null()[:2000].to_pylist()) - _NOT_CODES for name in holders}
+    coded = [name for name in holders if others[name] and all(map(_CODE.fullmatch, others[name]))]
+    for name in holders:
+        places = 5 * len(others[name] & _PLACES) >= 4 * len(others[name]) > 0 or others[name] & _REGIONS
+        # A file that writes NA among its numbers uses it for a gap.
+        paired = name in coded and len(coded) == len(holders) and any(len(code) == 2 for code in others[name])
+        genotypes = len(set("".join(others[name]))) <= 2
+        if places or (paired and not genotypes):
+            raise ValueError(
+                f"column {name!r} holds 'NA' among codes such as {listed(sorted(others[name]), 2)}. If it is "
+                f"a code too, pass text=[{name!r}]; if it is a gap, pass missing=['NA']."
+            )
 
 
 def _may_hold_words(column: pa.Array) -> bool:
@@ -90,14 +117,20 @@ def _may_hold_words(column: pa.Array) -> bool:
 
 def _is_free_text(column: pa.Array) -> bool:
     """Whether a long column opens with a thousand different words, so that finding its levels is wasted."""
-    if isinstance(column, pa.DictionaryArray) or len(head := column[:2000].drop_null().unique()) < 1000:
+    if len(head := column[:2000].drop_null().unique()) < 1000:
         return False
     words = pc.match_substring_regex(head, r"^[A-Za-z](?:\S*|\D*)$")
     return words.false_count == 0 and pc.string_is_ascii(column).false_count == 0
 
 
 def _convert(
-    name: str, column: pa.Array, lines: np.ndarray, marks: set[str], orders: set[str], hints: Hints
+    name: str,
+    column: pa.Array,
+    lines: np.ndarray,
+    marks: set[str],
+    usual_mark: str | None,
+    orders: set[str],
+    hints: Hints,
 ) -> pd.Series:
     """Convert the distinct values, and spread them over the rows."""
     encoded = column.dictionary_encode()
@@ -112,6 +145,11 @@ def _convert(
 
     def refuse(unread: np.ndarray, what: str) -> ValueError:
         cause, remedy = strays(unread, what)
+        rows = np.flatnonzero(unread[codes] & (codes >= 0))
+        if rows[-1] == 0:
+            remedy += f"; if the row belongs to the header, pass header={(hints.header or 1) + 1}"
+        elif (last := len(codes) - rows[0]) <= 3 < rows[0]:
+            remedy += f"; if the table ends above that row, pass footer={(hints.footer or 0) + last}"
         return ValueError(f"{cause} {remedy}; else correct it, or keep the column with text=[{name!r}].")
 
     if len(values) <= 6 and values.str.lower().isin(list(_TRUTH)).all():
@@ -126,19 +164,24 @@ def _convert(
             raise refuse(times.isna().to_numpy(), "dates")
         return pd.Series(times.array.take(codes, allow_fill=True))
 
+    if numbers.are_answers(name, values, "," in marks or usual_mark is None, hints):
+        return column.to_pandas()
     digits = numbers.respell(name, values, marks, hints)
     unread = digits.isna().to_numpy()
     if not unread.any():
         converted = numbers.plain(pa.array(digits.array).cast(pa.large_string()).take(encoded.indices))
         if converted is not None:
             return converted
-        if column.null_count:
-            hints.notes.append(f"Column {name!r} has leading zeros or very long numbers, so it stays text.")
     elif not unread.all():
         share = unread[codes[codes >= 0]].mean()
         few = unread.sum() <= 3 or share <= 0.05
         padded = digits.str.contains(r"^0\d+$").any()
-        if few and (~unread).sum() > numbers.MANY and not padded:
+        many = (~unread).sum() > numbers.MANY
+        # Fractions and limits of detection are measurements, unless they stand among codes such as E11.9.
+        fractions = digits.str.contains(r"\.\d*[1-9]").sum() > 2
+        limits = many and values[unread].str.match("[<>≤≥]").any()
+        measured = (fractions or limits) and not values[unread].str.match(r"[A-Za-z]+\d|[\d.]+\.\d+\.").any()
+        if not padded and ((few and many) or (measured and (share <= 0.5 or unread.mean() <= 0.5))):
             raise refuse(unread, "numbers")
         if (share <= 0.5 or unread.mean() <= 0.5) and not padded:
             cause, remedy = strays(unread, "numbers")
@@ -146,5 +189,4 @@ def _convert(
     levels = encoded.dictionary.cast(pa.large_string())
     if not pc.all(pc.string_is_ascii(levels)).as_py():
         levels = pa.array([unicodedata.normalize("NFC", value) for value in values], levels.type)
-    hints.levels[name] = levels
     return levels.take(encoded.indices).to_pandas()

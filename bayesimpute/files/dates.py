@@ -12,7 +12,7 @@ _YEAR = r"(?:\d{4}|\d\d)"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*\.?"
 _DAY = r"(?:[0-2]?\d|3[01])"
 _EITHER = rf"{_DAY}[-/]{_DAY}[-/]{_YEAR}{_TIME}"
-_DURATION = r"(?:-?\d+ days? \+?)?\d+:[0-5]\d:[0-5]\d(?:\.\d+)?"
+_DURATION = r"-?(?:\d+ days?,? \+?)?\d+:[0-5]\d:[0-5]\d(?:\.\d+)?"
 # Each spelling with the order of its fields. Dates with dots are day first wherever they are used.
 _SPELLINGS = {
     rf"\d{{4}}[/.]\d\d?[/.]\d\d?{_TIME}": "Ymd",
@@ -22,6 +22,7 @@ _SPELLINGS = {
     _EITHER: "",
 }
 _ANY = re.compile("|".join([_ISO, _DURATION, *_SPELLINGS]))
+_BIRTH = re.compile(r"birth|born|dob|geb|naiss|nacim", re.IGNORECASE)
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 
 
@@ -42,7 +43,7 @@ def parse(name: str, values: pd.Series, orders: set[str], hints: Hints) -> pd.Se
     if 2 * sum(bool(_ANY.fullmatch(value)) for value in sample) < len(sample):
         return None
     if (fits := values.str.fullmatch(_DURATION)).mean() >= 0.5:
-        return pd.to_timedelta(values.where(fits).astype(object), errors="coerce")
+        return _durations(values.where(fits))
     parts = []
     if len(iso := values[values.str.fullmatch(_ISO)]):
         zoned = iso.str.contains(r":.*[-+Z]")
@@ -54,6 +55,14 @@ def parse(name: str, values: pd.Series, orders: set[str], hints: Hints) -> pd.Se
             if len(alike := values[values.str.fullmatch(pattern).fillna(False)]):
                 parts.append(_in_order(name, alike, order or _order(name, alike, orders, hints), hints))
     return pd.concat(parts).reindex(values.index) if parts else None
+
+
+def _durations(values: pd.Series) -> pd.Series:
+    """A minus before days is theirs alone, as Python and pandas write it; before hours, it is the whole's."""
+    parts = values.astype(object).str.extract(r"(?:(-?\d+) days?,? \+?)?(-?)(\d+):(\d+):(.+)")
+    days, hours, minutes, seconds = (parts[j].astype(float) for j in (0, 2, 3, 4))
+    clock = pd.to_timedelta(60 * hours + minutes, unit="min") + pd.to_timedelta(seconds, unit="s")
+    return pd.to_timedelta(days.fillna(0), unit="D") + clock.where(parts[1] != "-", -clock)
 
 
 def _order(name: str, values: pd.Series, orders: set[str], hints: Hints) -> str:
@@ -84,9 +93,35 @@ def _in_order(name: str, values: pd.Series, order: str, hints: Hints) -> pd.Seri
             if (todo := rows & dates.isna().to_numpy()).any():
                 form = " ".join(f"%{letter}" for letter in fields) + clock
                 dates[todo] = pd.to_datetime(tidy[todo], format=form, errors="coerce").dt.as_unit("us")
-    if short.any() and dates.notna().any():
-        hints.notes.append(
-            f"Column {name!r} has two-digit years, read as {dates.min().year} to {dates.max().year} "
-            "(00 to 68 are taken as 2000 to 2068). Write four digits if that is wrong."
+    if (rows := short & dates.notna().to_numpy()).any():
+        dates[rows] = _in_century(name, dates[rows], values[rows].iloc[0], order, hints)
+    return dates
+
+
+def _in_century(name: str, dates: pd.Series, example: str, order: str, hints: Hints) -> pd.Series:
+    """Settle two-digit years, which were read as 1969 to 2068."""
+    years = dates.dt.year
+    if order == "dmY" and hints.dayfirst is None and (years % 100).between(1, 31).all():
+        days = dates.dt.day
+        if years.nunique() > days.nunique() + 3 and days.max() - days.min() < days.nunique() + 2:
+            raise ValueError(
+                f"column {name!r} has dates like {example!r}, where the year may come first. If so, keep it "
+                f"with text=[{name!r}] and convert it with pd.to_datetime; if not, pass dayfirst=True."
+            )
+    if hints.first_year is not None:
+        shifts = hints.first_year + (years - hints.first_year) % 100 - years
+        for shift in shifts.unique():
+            dates = dates.mask(shifts == shift, dates + pd.DateOffset(years=int(shift)))
+        return dates
+    today = pd.Timestamp.today()
+    if dates.max() > today or (_BIRTH.search(name) and years.max() >= 2000):
+        late = dates.max().year
+        raise ValueError(
+            f"column {name!r} has two-digit years, and {late % 100:02} may be {late - 100} or {late}. Pass "
+            f"the earliest year that the file can hold, as in first_year={min(late, today.year + 1) - 100}."
         )
+    hints.notes.append(
+        f"Column {name!r} has two-digit years, read as {years.min()} to {years.max()}. If they are a century "
+        "older, pass the earliest year that the file can hold, as in first_year=1900."
+    )
     return dates

@@ -1,4 +1,4 @@
-"""Split a text file into cells."""
+"""Split a text file into rows of cells."""
 
 import codecs
 import csv
@@ -6,22 +6,18 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import reduce
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 from bs4 import UnicodeDammit
 
-from bayesimpute.files.grid import HEAD, Grid, find_header, transpose
-from bayesimpute.files.hints import GAP_SPELLINGS, Hints
+from bayesimpute.files.grid import ROWS
+from bayesimpute.files.hints import Hints
+from bayesimpute.files.rows import HEAD
 
-_QUIET_GAPS = [gap for gap in GAP_SPELLINGS if not gap.startswith("#")]
-_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?")
+_BATCH = 500  # rows; with more alive at once, Python's garbage collector takes most of the time
+_LONGEST_CELL = 2**31 - 1
 
 
 def decode(path: Path, encoding: str | None, hints: Hints) -> bytes:
@@ -68,102 +64,29 @@ def find_separator(content: bytes, candidates: str) -> str:
     return best if agreement(best) else ","
 
 
-def split(content: bytes, sep: str, hints: Hints) -> Grid:
-    """Return the cells below the header."""
+def split(content: bytes, sep: str) -> pa.Array:
+    """Return every row as a list of its cells."""
     records = _records(content, sep, strict=True)
-    head: list[list[str]] = []
-    ends = [0]
-
-    def take(count: int | None) -> None:
-        try:
-            for row in islice(records, count):
-                head.append(row)
-                ends.append(records.line_num)
-        except csv.Error as error:
-            raise ValueError(
-                f"a quotation mark on line {ends[-1] + 1} is out of place or never closed ({error})."
-            ) from None
-
-    take(HEAD + (hints.skip or 0))
-    if head and "".join(head[0]).startswith("sep="):
-        head[0] = []
-    names, first = find_header(head, hints)
-    if len(head) >= HEAD and sep != " " and f'{sep} "'.encode() not in content[:100_000]:
-        # Arrow's 32-bit offsets are enough for the text of any column of a file under 2 GB.
-        text = [pa.string() if len(content) < 2**31 else pa.large_string()] * len(names)
-        for types in (_likely_types(names, head[first:], sep, text[0], hints), text):
-            if (columns := _split_regular(content, sep, ends[first], types)) is not None:
-                return Grid(names, columns, ends[first] + 1 + np.arange(len(columns[0])))
-    take(None)
-    return _even_out(names, head[first:], np.array(ends[first:-1], dtype=int) + 1, hints)
-
-
-def _likely_types(names: list[str], rows: list[list[str]], sep: str, text: Any, hints: Hints) -> list[Any]:
-    """Types that save work: floats where the first rows leave no doubt, and codes for repeated words."""
-    pointed = sep != ";" and hints.decimal != "," and not any("," in "".join(row) for row in rows)
-    types = [text] * len(names)
-    for j, (name, column) in enumerate(zip(names, zip(*filter(None, rows), strict=False), strict=False)):
-        cells = set(column) - set(_QUIET_GAPS)
-        if name in hints.text or not cells:
-            continue
-        if pointed and not hints.missing and all(map(_NUMBER.fullmatch, cells)) and "." in "".join(cells):
-            types[j] = pa.float64()
-        elif 2 * len(cells) < len(rows) and all(cell[0].isalpha() for cell in cells):
-            types[j] = pa.dictionary(pa.int32(), pa.large_string())
-    return types
-
-
-def _split_regular(content: bytes, sep: str, skip: int, types: list[Any]) -> list[pa.Array] | None:
-    """Split at Arrow's speed, if every line is one row with a cell of each of these types."""
-    keyed = {str(j): kind for j, kind in enumerate(types)}
+    batches: list[pa.Array] = []
+    limit = csv.field_size_limit(_LONGEST_CELL)
     try:
-        columns = pyarrow.csv.read_csv(
-            pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(column_names=list(keyed), skip_rows=skip),
-            pyarrow.csv.ParseOptions(delimiter=sep, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=keyed, check_utf8=False, null_values=_QUIET_GAPS),
-        ).columns
-    except pa.ArrowInvalid:
-        return None
-    for j in range(len(columns)):
-        columns[j] = columns[j].combine_chunks()
-    floats = [j for j, kind in enumerate(types) if kind == pa.float64()]
-    absent = _without_numbers([columns[j] for j in floats])
-    if len(absent) or b'"' in content:
-        breaks = np.flatnonzero(np.frombuffer(content, np.uint8, len(content) - 1) == ord("\n"))
-        starts = np.concatenate([[0], breaks + 1, [len(content)]])[skip:]
-        # Arrow lets an unclosed quotation mark swallow the lines after it.
-        if len(starts) - 1 != len(columns[0]):
-            return None
-        # Among floats both a blank and "NA" are null by now, but only a row of blanks is no case.
-        cases = [i for i in absent if content[starts[i] : starts[i + 1]].strip(f'{sep} "\r\n'.encode())]
-        if cases:
-            spelt = np.isin(np.arange(len(columns[0])), cases)
-            columns[floats[0]] = pc.if_else(spelt, np.nan, columns[floats[0]])
-    return columns
+        while True:
+            rows: list[list[str]] = []
+            rows.extend(islice(records, _BATCH))
+            if not batches and rows and "".join(rows[0]).startswith("sep="):
+                rows[0] = []
+            batches.append(pa.array(rows, ROWS))
+            if len(rows) < _BATCH:
+                return pa.concat_arrays(batches)
+    except csv.Error as error:
+        raise ValueError(
+            f"a quotation mark in row {_BATCH * len(batches) + len(rows) + 1} is out of place or never "
+            f"closed ({error}). Put that cell in quotation marks, and double those inside it."
+        ) from None
+    finally:
+        csv.field_size_limit(limit)
 
 
-def _without_numbers(columns: list[pa.Array]) -> np.ndarray:
-    if not columns or not all(column.null_count for column in columns):
-        return np.arange(0)
-    return pc.indices_nonzero(reduce(pc.and_, (column.is_null() for column in columns))).to_numpy()
-
-
-def _even_out(names: list[str], rows: list[list[str]], lines: np.ndarray, hints: Hints) -> Grid:
-    widths = np.array([len(row) if "".join(row).strip() else 0 for row in rows], dtype=int)
-    if set(widths) - {0} == {len(names) + 1} and any(row[-1] for row in rows if row) and hints.names is None:
-        names = ["", *names]
-        hints.notes.append("Each row has one cell more than the header, so the first was taken as its label.")
-    for i in np.flatnonzero(widths > len(names)):
-        if "".join(rows[i][len(names) :]).strip():
-            raise ValueError(
-                f"line {lines[i]} has {widths[i]} cells, but there are {len(names)} column names. Put text "
-                "that holds the separator in quotation marks, or name the separator, as in sep=';'."
-            )
-    named = max((j + 1 for j, name in enumerate(names) if name), default=0)
-    if len(short := np.flatnonzero((widths > 0) & (widths < named))):
-        hints.notes.append(
-            f"Line {lines[short[0]]} has only {widths[short[0]]} of {named} cells ({len(short)} such lines "
-            "in all). The last cells were read as gaps; check that the file is whole."
-        )
-    return Grid(names, transpose(rows, len(names)), lines)
+def quotes_row_labels(content: bytes) -> bool:
+    """Whether the second line opens with a quoted cell, as R's `write.table` writes the label of a row."""
+    return bool(re.match(rb'[^\r\n]*[\r\n]+"', content))

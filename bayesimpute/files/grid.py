@@ -1,199 +1,203 @@
-"""Find the table among the rows of a sheet or a text file: its header, and where its data start and end."""
+"""Turn the rows of a sheet or a text file into named columns of cells, with one row for each case."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from itertools import zip_longest
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bayesimpute.files.footer import Foot, are_subtotals, footer_rows
+from bayesimpute.files.header import find_header
 from bayesimpute.files.hints import Hints, listed
+from bayesimpute.files.rows import HEAD, MARGIN, Cells, figure_columns, filled
 
-HEAD = 200
-_MARGIN = 30
-_FIGURE = re.compile(r"[-+−($€£]*[.,]?\d")
-_TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average)\s*:?", re.IGNORECASE)
-_REMARK = re.compile(r"```|[#*†©]\s*[^\W\d]|(sources?|notes?)\s*:", re.IGNORECASE)
-
-Row = Sequence[str]
+ROWS = pa.large_list(pa.large_string())
+_TOTAL = r"(?i)^((.+ |sub-?)?totals?|total .+):?$"
+_REDCAP_STATUS = "Complete?"  # ends each form in an export with labels
 
 
 class Grid(NamedTuple):
-    """Cells column by column, as text, coded text or floats, with the line that each row is on."""
+    """Cells column by column, as text or null, with the number in the file of each row."""
 
     names: list[str]
+    captions: dict[str, str]
     columns: list[pa.Array]
     lines: np.ndarray
+    positions: list[int]  # of the columns in the file
 
 
-def transpose(rows: Sequence[Row], width: int) -> list[pa.Array]:
-    """Turn rows into `width` columns, padding short rows with blanks."""
-    columns = list(zip_longest(*rows, fillvalue=""))[:width]
-    columns += [("",) * len(rows)] * (width - len(columns))
-    return [pa.array([cell or None for cell in column], pa.large_string()) for column in columns]
+def find_table(rows: pa.Array, hints: Hints, row_labels: bool = False, spaced: bool = False) -> Grid:
+    """The cases among `rows`.
 
-
-def _filled(row: Row, hints: Hints) -> dict[int, str]:
-    return {j: cell for j, cell in enumerate(map(str.strip, row)) if cell not in hints.gaps}
-
-
-def _figure_columns(rows: Sequence[dict[int, str]]) -> set[int]:
-    """Positions of the columns that mostly hold numbers or dates."""
-    votes: Counter[int] = Counter()
-    for row in rows:
-        votes.update({j: 1 if _FIGURE.match(cell) else -1 for j, cell in row.items()})
-    return {j for j, vote in votes.items() if vote > 0}
-
-
-def _words(row: dict[int, str], figures: set[int]) -> list[str]:
-    return [cell for j, cell in row.items() if j in figures and not _FIGURE.match(cell)]
-
-
-def _has_figure(row: dict[int, str], figures: set[int]) -> bool:
-    return any(j in figures and _FIGURE.match(cell) for j, cell in row.items())
-
-
-def find_header(head: Sequence[Row], hints: Hints) -> tuple[list[str], int]:
-    """Return the column names, and the position of the first row below them."""
-    start = hints.skip or 0
-    if not any(cell.strip() for row in head[start:] for cell in row):
-        raise ValueError("it is empty." if not start else f"nothing is left after skip={start}.")
-    if hints.names is not None:
-        return list(hints.names), start
-    if hints.skip is None:
-        start = _likeliest_header(head, hints)
-        if above := [" ".join(row).strip() for row in head[:start] if "".join(row).strip()]:
-            hints.notes.append(
-                f"Row {start + 1} was taken as the header, and the text above it left out ({listed(above)}). "
-                "If that is wrong, give the number of rows above the header, as in skip=0."
-            )
-    return [" ".join(name.split()) for name in head[start]], start + 1
-
-
-def _likeliest_header(head: Sequence[Row], hints: Hints) -> int:
-    counts = [sum(bool(cell.strip()) for cell in row) for row in head]
-    start = next(i for i, count in enumerate(counts) if 2 * count > max(counts) or count > 3)
-    rows = [_filled(row, hints) for row in head]
-    figures = _figure_columns(rows[start + 1 :])
-    for i in range(start + 1, min(start + _MARGIN, len(rows))):
-        if figures and len(rows[i]) > counts[start] and len(_words(rows[i], figures)) == len(figures):
-            start = i
-    cells = [cell for j, cell in rows[start].items() if j in figures]
-    # Years or visit numbers are names too, but those come whole and in rising order.
-    rising = len(cells) > 1 and all(map(str.isdecimal, cells)) and all(np.diff([float(c) for c in cells]) > 0)
-    if cells and not rising and not any(char.isalpha() for cell in cells for char in cell):
+    With `row_labels`, a cell more than the header has is known to be a label. `spaced` cells were set apart
+    by runs of spaces, so that a blank one leaves no trace.
+    """
+    names, captions, first = find_header(rows[: HEAD + (hints.skip or 0)].to_pylist(), hints)
+    described = {name: caption for name, caption in zip(names, captions, strict=False) if caption}
+    rows, lines = rows[first:], np.arange(first, len(rows)) + 1
+    offsets = rows.offsets.to_numpy()
+    widths = np.diff(offsets)
+    cells = _stripped(rows.values)
+    reach = _reach(cells, offsets)
+    if (
+        hints.names is None
+        and set(np.unique(widths[reach > 0])) == {len(names) + 1}
+        and reach.max() > len(names)
+    ):
+        names = _with_row_labels(names, rows, row_labels, first, hints)
+    if len(long := np.flatnonzero(reach > len(names))):
         raise ValueError(
-            f"row {start + 1} holds numbers ({listed(cells)}) where column names should be. Name the columns "
-            f"with names=[...], or pass skip={start} if this row is the header."
+            f"row {lines[long[0]]} has {widths[long[0]]} cells, but there are {len(names)} column names. Put "
+            "text that holds the separator in quotation marks, or name the separator, as in sep=';'."
         )
-    if cells and not any(char.isalpha() for cell in rows[start].values() for char in cell):
-        hints.notes.append(
-            f"The numbers in row {start + 1} were taken as names. If they are data, pass names=[...]."
-        )
-    return start
-
-
-def on_text(column: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
-    """Apply `change` to a column's text: not at all for floats, and once for each distinct value of codes."""
-    if column.type == pa.float64():
-        return column
-    if not isinstance(column, pa.DictionaryArray):
-        return change(column)
-    levels = change(column.dictionary)
-    return column if levels.equals(column.dictionary) else levels.dictionary_encode().take(column.indices)
-
-
-def _stripped(column: pa.Array) -> pa.Array:
-    characters = np.frombuffer(column.buffers()[2] or b"", np.int8)
-    # As signed bytes, every space and control character of Unicode starts at or below the plain space.
-    if characters.min(initial=127) <= ord(" "):
-        column = pc.utf8_trim(column, " \t\r\n\0\xa0\u3000\u200b\ufeff")
-    blank = pc.equal(pc.binary_length(column), 0)
-    return pc.if_else(blank, None, column) if blank.true_count else column
-
-
-def trim(grid: Grid, hints: Hints) -> Grid:
-    """Drop what is not data: spaces around cells, empty rows and columns, units, totals and footnotes."""
-    columns = [on_text(column, _stripped) for column in grid.columns]
-    used = [column.is_valid().to_numpy(zero_copy_only=False) for column in columns]
-    kept = [j for j, name in enumerate(grid.names) if name or used[j].any()]
-    grid = Grid([grid.names[j] for j in kept], [columns[j] for j in kept], grid.lines)
-    if repeated := [name for name, count in Counter(grid.names).items() if name and count > 1]:
-        raise ValueError(f"more than one column is called {listed(repeated)}. Give each its own name.")
-
-    rows = np.flatnonzero(np.logical_or.reduce(used))
-    if len(rows) and len(kept) == 1:
-        # With one column, an empty row is the only way to write a blank cell.
-        rows = np.arange(rows[-1] + 1)
-    elif len(rows):
-        rows = _data_rows(grid, rows, hints)
-    if not len(rows):
+    columns = [cells.take(pa.array(offsets[:-1] + j, mask=widths <= j)) for j in range(len(names))]
+    kept = [j for j, name in enumerate(names) if name or columns[j].null_count < len(rows)]
+    grid = Grid(
+        _distinct([names[j] for j in kept], first), described, [columns[j] for j in kept], lines, kept
+    )
+    cases = _cases(grid, reach > 0, widths >= len(names), hints)
+    if not len(cases):
         raise ValueError("it has column names but no rows of data.")
-    if len(rows) == len(grid.lines):
+    if not hints.ragged and len(kept) > 1:
+        width = max((j + 1 for j, name in enumerate(names) if name), default=0)
+        _require_whole(grid, cases, widths[cases], reach[cases], width, spaced, hints)
+    if len(cases) == len(lines):
         return grid
-    return Grid(grid.names, [column.take(rows) for column in grid.columns], grid.lines[rows])
+    return grid._replace(columns=[column.take(cases) for column in grid.columns], lines=lines[cases])
 
 
-def _data_rows(grid: Grid, rows: np.ndarray, hints: Hints) -> np.ndarray:
-    def cells(positions: np.ndarray) -> list[dict[int, str]]:
-        columns = [
-            column.take(positions).cast(pa.string()).fill_null("").to_pylist() for column in grid.columns
-        ]
-        return [_filled(row, hints) for row in zip(*columns, strict=True)]
+def _stripped(cells: pa.Array) -> pa.Array:
+    cells = pc.utf8_trim(cells, " \t\r\n\0\xa0\u3000\u200b\ufeff")
+    return pc.if_else(pc.equal(pc.binary_length(cells), 0), None, cells)
 
-    def leave_out(position: int, row: dict[int, str], what: str) -> None:
-        hints.notes.append(f"Row {grid.lines[position]} was left out as {what}: {listed(row.values())}.")
 
-    head, tail = cells(rows[:HEAD]), cells(rows[-_MARGIN:])
-    figures = _figure_columns(head)
-    first = 0
-    while first < min(2, len(head) - 1) and _is_caption(head[first], head[first + 1 :], figures):
-        leave_out(rows[first], head[first], "units or captions")
-        first += 1
+def _reach(cells: pa.Array, offsets: np.ndarray) -> np.ndarray:
+    """For each row, the number of cells up to its last that is not blank."""
+    used = cells.is_valid().to_numpy(zero_copy_only=False)
+    reach = np.diff(offsets)
+    rows = np.flatnonzero(reach)
+    while len(rows := rows[~used[offsets[rows] + reach[rows] - 1]]):
+        reach[rows] -= 1
+        rows = rows[reach[rows] > 0]
+    return reach
 
-    after_blank = np.diff(rows, prepend=rows[0])[-len(tail) :] > 1
-    end = _footnotes_start(tail, after_blank, figures, len(grid.names))
-    if end < len(tail):
-        leave_out(rows[end - len(tail)], tail[end], "the start of notes below the table")
-    while end > 2 and _is_total(tail[end - 1], head[: len(rows) - len(tail) + end - 1], tail[: end - 1]):
-        end -= 1
-        leave_out(rows[end - len(tail)], tail[end], "a summary of the rows above it")
-    rows = rows[first : len(rows) - len(tail) + end]
-    if len(rows) and (empty := rows[-1] - rows[0] + 1 - len(rows)):
-        hints.notes.append(f"Empty rows inside the table were left out: {empty}.")
+
+def _with_row_labels(names: list[str], rows: pa.Array, known: bool, first: int, hints: Hints) -> list[str]:
+    head = [filled(row, hints) for row in rows[:HEAD].to_pylist() if row]
+    matrix = len(names) > 2 and figure_columns(head) == set(range(1, len(names) + 1))
+    if (known or matrix) and len({row.get(0) for row in head}) == len(head):
+        return ["", *names]
+    raise ValueError(
+        f"each row from row {first + 1} on has {len(names) + 1} cells, but there are {len(names)} column "
+        f"names. Name every column with names=[...] and skip={first}, or name the separator, as in sep=';'."
+    )
+
+
+def _distinct(names: list[str], first: int) -> list[str]:
+    if names.count(_REDCAP_STATUS) > 1:
+        forms = iter(range(1, len(names) + 1))
+        names = [f"{name} {next(forms)}" if name == _REDCAP_STATUS else name for name in names]
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise ValueError(
+            f"more than one column is called {listed(repeated)}. Give each its own name, in the file or with "
+            f"names=[...] and skip={first}."
+        )
+    return names
+
+
+def _cells(grid: Grid, rows: np.ndarray, hints: Hints) -> list[Cells]:
+    columns = [column.take(rows).fill_null("").to_pylist() for column in grid.columns]
+    return [filled(row, hints) for row in zip(*columns, strict=True)]
+
+
+def _cases(grid: Grid, used: np.ndarray, whole: np.ndarray, hints: Hints) -> np.ndarray:
+    """The positions of the rows that are cases."""
+    again = _repeated_headers(grid)
+    rows = np.flatnonzero(used & ~again)
+    if not len(rows):
+        return rows
+    footer = _footer(grid, rows, hints) if hints.footer is None else hints.footer
+    rows = rows[: max(len(rows) - footer, 0)]
+    if not len(rows):
+        return rows
+    _require_no_subtotals(grid, rows, hints)
+    inside = np.arange(len(used)) <= rows[-1]
+    if len(grid.columns) == 1:
+        # With one column, an empty row is the only way to write a blank cell.
+        return np.flatnonzero(inside | (whole & ~used & (not footer)))
+    if (whole & ~used).any() and all(column.take(rows).null_count for column in grid.columns):
+        # Where any cell can be blank, so can all of a case's. A run of them at the end is a sheet's padding.
+        blank = whole & ~used
+        inside |= not footer and blank[~inside].sum() <= blank[inside].sum() + 1
+        rows = np.union1d(rows, np.flatnonzero(blank & inside))
+    if empty := rows[-1] - rows[0] + 1 - len(rows):
+        hints.notes.append(f"Empty rows or repeats of the header inside the table were left out: {empty}.")
     return rows
 
 
-def _is_caption(row: dict[int, str], below: Sequence[dict[int, str]], figures: set[int]) -> bool:
-    words = _words(row, figures)
-    if not words or _has_figure(row, figures) or not any(word[0].isalpha() for word in words):
-        return False
-    if any(other.get(j) == cell for other in below for j, cell in row.items()):
-        return False
-    labels = {j for other in below for j in other} - figures
-    return len(set(words)) > 1 or (bool(labels) and len(words) == len(row))
+def _repeated_headers(grid: Grid) -> np.ndarray:
+    """Files that were joined end to end each bring their header."""
+    named = [(name, column) for name, column in zip(grid.names, grid.columns, strict=True) if name]
+    again = pc.equal(named[0][1], named[0][0]).fill_null(False) if len(named) > 1 else None
+    if again is not None and again.true_count:
+        # A name that is also a level, or the mark in a tick box, does not come in just the same rows.
+        alike = all(pc.equal(column, name).fill_null(False).equals(again) for name, column in named)
+        if alike and any(len(column.drop_null().unique()) > 1 for _, column in named):
+            return again.to_numpy(zero_copy_only=False)
+    return np.zeros(len(grid.lines), bool)
 
 
-def _footnotes_start(
-    tail: Sequence[dict[int, str]], after_blank: np.ndarray, figures: set[int], width: int
-) -> int:
-    start = len(tail)
-    while start > 1 and len(tail[start - 1]) <= width / 2 and not _has_figure(tail[start - 1], figures):
-        start -= 1
-    # A case with nearly everything missing is sparse too, so it takes more than sparseness to drop a row.
-    for i in range(start, len(tail)):
-        if (after_blank[i] and figures) or _REMARK.match(next(iter(tail[i].values()), "")):
-            return i
-    scattered = {cell for row in tail[start:] for cell in _words(row, figures)}
-    return start if len(scattered) > 1 else len(tail)
+def _numbers(grid: Grid, rows: np.ndarray, j: int) -> np.ndarray:
+    cells = grid.columns[j].take(rows).to_pandas().astype(object).fillna("")
+    if cells.str.contains(r",\d{1,2}$").any():
+        cells = cells.str.replace(".", "").str.replace(",", ".")
+    return pd.to_numeric(cells.str.replace(r"[,\s]", "", regex=True), errors="coerce").to_numpy(float)
 
 
-def _is_total(row: dict[int, str], head: Sequence[dict[int, str]], tail: Sequence[dict[int, str]]) -> bool:
-    j, label = next(iter(row.items()), (0, ""))
-    if not _TOTAL.fullmatch(label) or not all(_FIGURE.match(row[k]) for k in row if k != j):
-        return False
-    # "total" and "average" are also ordinary levels, of a kind of operation or of a rating.
-    return all(other.get(j) != label for other in [*head, *tail])
+def _require_no_subtotals(grid: Grid, rows: np.ndarray, hints: Hints) -> None:
+    for name, column in zip(grid.names[:2], grid.columns, strict=False):
+        marked = (
+            pc.match_substring_regex(column, _TOTAL).fill_null(False).to_numpy(zero_copy_only=False)[rows]
+        )
+        if not marked.any() or name in hints.text or (hints.footer == 0 and not marked[:-1].any()):
+            continue
+        figures = figure_columns(_cells(grid, rows[:HEAD], hints))
+        if are_subtotals(marked, [_numbers(grid, rows, j) for j in figures]):
+            row = rows[marked][:1]
+            raise ValueError(
+                f"row {grid.lines[row[0]]} ({listed(_cells(grid, row, hints)[0].values())}) is the total of "
+                f"other rows, and no case. Delete such rows from the file, or keep them with text=[{name!r}]."
+            )
+
+
+def _footer(grid: Grid, rows: np.ndarray, hints: Hints) -> int:
+    numbers = cache(partial(_numbers, grid, rows))
+    last = rows[-MARGIN:]
+    above = _cells(grid, rows[:-MARGIN][:HEAD], hints)
+    foot = Foot(_cells(grid, last, hints), grid.lines[last], above, numbers)
+    return footer_rows(foot, len(grid.columns), hints)
+
+
+def _require_whole(
+    grid: Grid,
+    cases: np.ndarray,
+    widths: np.ndarray,
+    reach: np.ndarray,
+    width: int,
+    spaced: bool,
+    hints: Hints,
+) -> None:
+    """A short row may have lost any of its cells, which moves the later ones into the wrong columns."""
+    short = np.flatnonzero((widths < width) & (reach > 1))
+    # Some programs never write the blanks at the end of a row.
+    habit = len(short) >= max(3, 0.05 * len(cases)) and (reach == widths).all() and not spaced
+    if len(short) and not habit:
+        row = cases[short[:1]]
+        raise ValueError(
+            f"row {grid.lines[row[0]]} ({listed(_cells(grid, row, hints)[0].values())}) has only "
+            f"{widths[short[0]]} of {width} cells (short rows in all: {len(short)}). If only their last "
+            "cells are absent, pass ragged=True; otherwise correct the file."
+        )

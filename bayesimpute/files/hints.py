@@ -1,9 +1,8 @@
 """What the user said about a file, and what the reader has to say back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 GAP_SPELLINGS = (
     *("", ".", "NA", "N/A", "n/a", "N/a", "N.A.", "n.a.", "NaN", "nan", "NAN", "NaT", "NULL", "null", "<NA>"),
@@ -13,16 +12,20 @@ GAP_SPELLINGS = (
 
 @dataclass
 class Hints:
-    """The options of `read`, plus what is gathered while reading."""
+    """The options of `read`, plus the notes gathered while reading."""
 
     missing: Sequence[str] = ()
     text: Sequence[str] = ()
+    declared: Mapping[str, str | float] = field(default_factory=dict)
     decimal: str | None = None
     dayfirst: bool | None = None
+    first_year: int | None = None
     skip: int | None = None
+    header: int | None = None
+    footer: int | None = None
+    ragged: bool = False
     names: Sequence[str] | None = None
     notes: list[str] = field(default_factory=list)
-    levels: dict[Any, Any] = field(default_factory=dict)  # the distinct values of text columns, if known
 
     @cached_property
     def gaps(self) -> set[str]:
@@ -33,3 +36,8 @@ def listed(values: Iterable[object], limit: int = 4) -> str:
     """Quote the first few values for a message."""
     shown = [repr(value[:40] if isinstance(value, str) else value) for value in values]
     return ", ".join(shown[:limit]) + (f" and {len(shown) - limit} more" if len(shown) > limit else "")
+
+
+def spelt(code: object) -> str:
+    """A code as people write it: 9, not 9.0."""
+    return repr(float(code)).removesuffix(".0") if isinstance(code, float) else str(code)

@@ -1,14 +1,19 @@
-"""Read the formats that store types: SPSS, Stata, SAS and Parquet."""
+"""Read SPSS, Stata and SAS files, with their labels."""
 
-import datetime
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from bayesimpute.files import clocks, shapes
+from bayesimpute.files.declared import Variable, is_non_answer, settle
 from bayesimpute.files.extras import require
-from bayesimpute.files.hints import Hints, listed
+from bayesimpute.files.hints import Hints, spelt
+from bayesimpute.table import codebook
+from bayesimpute.table.codebook import Code, Entry
 
 READERS = {
     ".sav": "read_sav",
@@ -20,39 +25,112 @@ READERS = {
 }
 
 
-def read_parquet(path: Path) -> pd.DataFrame:
-    """Read a Parquet file or folder as it is stored, with calendar dates as datetimes."""
-    frame = pd.read_parquet(path)
-    for name in frame.columns[frame.dtypes == "object"]:
-        frame[name] = _native(frame[name])
-    return frame
-
-
 def read_labelled(path: Path, encoding: str | None, catalog: Path | None, hints: Hints) -> pd.DataFrame:
-    """Read a statistics package's file, with value labels as categories and declared codes as gaps."""
+    """Read a statistics package's file, with value labels as categories and a codebook in `attrs`."""
+    suffix = path.suffix.lower()
+    stored, meta = _load(path, encoding, catalog)
+    known = shapes.parse("".join(meta.notes or ()))
+    forms = {name: form or "" for name, form in meta.original_variable_types.items()}
+    variables = {}
+    for name, column in stored.items():
+        labels = dict(meta.variable_value_labels.get(name, {}))
+        # Our note has the labels that the format cut short or could not hold.
+        noted = known.get(name, {}).get("labels", ())
+        labels |= {code: label for code, label in noted if label.startswith(labels.get(code, ""))}
+        timed = name not in hints.text and clocks.to_times(pd.Series([0.0]), forms[name], suffix) is not None
+        variables[name] = _variable(column, labels, timed, meta)
+    columns, book = {}, {}
+    for name, (variable, kept) in settle(variables, hints).items():
+        column, labels, codes = without_codes(variable.values, hints), variable.labels, {}
+        numeric = column.dtype.kind in "iuf"
+        if not numeric and "" not in labels:
+            column = _blanks_as_gaps(column)
+        times = clocks.to_times(column, forms[name], suffix) if numeric and name not in hints.text else None
+        if times is not None:
+            column, labels = times, {}
+        elif name not in hints.text and (codes := _level_codes(column, labels)):
+            ordered = meta.variable_measure.get(name) == "ordinal" and not kept and _have_order(codes)
+            levels = pd.Categorical(column, list(codes.values()), ordered).rename_categories(list(codes))
+            column = pd.Series(levels, name=name)
+        columns[name] = without_codes(column, hints) if codes else column
+        label = meta.column_names_to_labels.get(name) or ""
+        unit = forms[name] if times is not None and suffix == ".dta" else ""
+        book[name] = Entry(
+            label if label != name else "", labels if numeric or codes else {}, codes, kept, unit
+        )
+    frame = pd.DataFrame(columns)
+    codebook.attach(frame, book)
+    return shapes.restore(frame, {name: shape for name, shape in known.items() if name not in hints.text})
+
+
+def _load(path: Path, encoding: str | None, catalog: Path | None) -> tuple[pd.DataFrame, Any]:
     readstat = require("pyreadstat", "Reading SPSS, Stata and SAS files")
-    options = {"encoding": encoding} if encoding else {}
+    suffix = path.suffix.lower()
+    # pyreadstat knows only some formats of dates, and turns durations into times of day.
+    options: dict[str, Any] = {"disable_datetime_conversion": True}
+    if encoding and suffix != ".por":
+        options["encoding"] = encoding
+    if suffix not in (".por", ".xpt"):
+        options["user_missing"] = True
     try:
-        frame, meta = getattr(readstat, READERS[path.suffix.lower()])(str(path), **options)
+        frame, meta = getattr(readstat, READERS[suffix])(str(path), **options)
         if catalog is not None:
-            _, formats = readstat.read_sas7bcat(str(catalog))
+            formats = readstat.read_sas7bcat(str(catalog))[1].value_labels
             meta.variable_value_labels = {
-                name: formats.value_labels.get(label, {}) for name, label in meta.variable_to_label.items()
+                name: formats.get(form) or formats.get(re.sub(r"\d*\.\d*$", "", form), {})
+                for name, form in meta.variable_to_label.items()
             }
     except (readstat.ReadstatError, readstat.PyreadstatError) as error:
         raise ValueError(f"it is damaged or not a {path.suffix} file ({error}).") from None
-    columns = {}
-    for name, column in frame.items():
-        column = _native(column) if column.dtype == object else column
-        labels = meta.variable_value_labels.get(name, {})
-        if pd.api.types.infer_dtype(column) == "string" and "" not in labels:
-            column = _blanks_as_gaps(column, hints)
-        if labels and name not in hints.text:
-            column = _apply_labels(
-                without_codes(column, hints), labels, meta.variable_measure.get(name), hints
-            )
-        columns[name] = column
-    return pd.DataFrame(columns)
+    except UnicodeDecodeError:
+        raise ValueError(
+            "its text is not in the encoding it states. Name it, as in encoding='cp1252'."
+        ) from None
+    if suffix == ".xpt":
+        _restore_letters(frame, meta, path)
+    return frame, meta
+
+
+def _restore_letters(frame: pd.DataFrame, meta: Any, path: Path) -> None:
+    """A transport file has the letter of .A to .Z in a number's first byte, which pyreadstat passes over."""
+    content = path.read_bytes()
+    start = content.find(b"HEADER RECORD*******OBS") + 80
+    edges = np.cumsum([0, *(meta.variable_storage_width[name] for name in frame.columns)])
+    rows = np.frombuffer(content, np.uint8, len(frame) * edges[-1], start).reshape(len(frame), edges[-1])
+    for name, edge in zip(frame.columns, edges, strict=False):
+        if (
+            frame[name].dtype.kind == "f"
+            and (tagged := frame[name].isna() & (rows[:, edge] >= ord("A"))).any()
+        ):
+            letters = pd.Series(rows[:, edge]).map(chr).astype(object)
+            frame[name] = frame[name].astype(object).mask(tagged, letters)
+
+
+def _variable(column: pd.Series, labels: dict[Any, str], timed: bool, meta: Any) -> Variable:
+    """Set apart the cells that the file declares missing."""
+    text = meta.readstat_variable_types[column.name] == "string"
+    if not text:
+        labels = {_code(code): label for code, label in labels.items() if code == code}
+    if not text and column.dtype.kind not in "iuf":
+        numbers = pd.to_numeric(column.astype(object), errors="coerce").astype(float)
+        letters = column[numbers.isna() & column.notna()]
+        if len(letters):
+            return Variable(numbers, letters.astype(object).map(_code), labels, True)
+        column = numbers
+    # A label on a date says that it is no date.
+    absent = column.isin(list(labels) if timed else [])
+    for span in meta.missing_ranges.get(column.name, ()):
+        absent |= column == span["lo"] if text else column.between(span["lo"], span["hi"])
+    if text:
+        absent &= column != ""
+    codes = column[absent].astype(object)
+    return Variable(column.mask(absent), codes if text else codes.map(_code).astype(object), labels, False)
+
+
+def _code(code: Any) -> Code:
+    if isinstance(code, str):
+        return f".{code.lower()}"
+    return int(code) if float(code).is_integer() else float(code)
 
 
 def without_codes(column: pd.Series, hints: Hints) -> pd.Series:
@@ -64,50 +142,55 @@ def without_codes(column: pd.Series, hints: Hints) -> pd.Series:
         return column.cat.remove_categories([level for level in column.cat.categories if level in codes])
     if column.dtype.kind in "iuf":
         codes = codes[len(hints.missing) :]
-    return column.mask(column.isin(codes))
+    absent = column.isin(codes)
+    if absent.any() and column.dtype.kind in "iu" and column.abs().max() >= 2**53:
+        column = column.convert_dtypes()
+    return column.mask(absent)
 
 
-def _native(column: pd.Series) -> pd.Series:
-    """Give a column of Python objects the pandas dtype that fits them."""
-    kind = pd.api.types.infer_dtype(column)
-    if kind in ("date", "datetime"):
-        return pd.to_datetime(column)
-    if kind == "time":
-        return pd.to_timedelta(column.map(datetime.time.isoformat, na_action="ignore"))
-    if kind in ("integer", "floating", "mixed-integer-float", "decimal", "empty"):
-        return column.astype(float)
-    return column.astype("boolean") if kind == "boolean" else column
+def _blanks_as_gaps(column: pd.Series) -> pd.Series:
+    blank = column.astype(object).str.strip() == ""
+    # Filling the blanks of a flag, such as "Y" for died, would raise it for everyone.
+    return column if column[~blank].nunique() == 1 else column.mask(blank)
 
 
-def _blanks_as_gaps(column: pd.Series, hints: Hints) -> pd.Series:
-    blank = column.str.strip() == ""
-    if blank.any() and len(others := column[~blank].dropna().unique()) == 1:
-        # Filling the blanks of a flag, such as "Y" for died, would raise it for everyone.
-        hints.notes.append(
-            f"Column {column.name!r} is {others[0]!r} or blank, like a flag, so blank was kept as a level."
-        )
-        return column
-    return column.mask(blank)
-
-
-def _apply_labels(column: pd.Series, labels: dict[Any, str], measure: str | None, hints: Hints) -> pd.Series:
-    codes = sorted(column.dropna().unique().tolist())
-    named = {code: labels[code] for code in codes if code in labels}
-    if not named or column.dtype.kind in "mM":
-        return column
-    if 2 * len(named) <= len(codes) and column.dtype.kind in "iuf":
-        pairs = listed(f"{code:g} = {label}" for code, label in named.items())
-        hints.notes.append(
-            f"Column {column.name!r} stays numeric, since few of its values have labels: {pairs}. If one "
-            "means a gap, declare it with Column(missing=[...])."
-        )
-        return column
-    spelt = {code: code if isinstance(code, str) else f"{code:.15g}" for code in codes}
-    levels = [named.get(code, spelt[code]) for code in codes]
+def _level_codes(column: pd.Series, labels: dict[Code, str]) -> dict[str, Code]:
+    """Each level's code, in their order; nothing if the column is not a set of levels."""
+    if not labels:
+        return {}
+    numeric = column.dtype.kind in "iuf"
+    codes = [_code(code) if numeric else code for code in sorted(column.dropna().unique().tolist())]
+    if not any(code in labels for code in codes) or (numeric and _is_scale(codes, labels)):
+        return {}
+    levels = [labels.get(code) or spelt(code) for code in codes]
     counts = Counter(levels)
-    levels = [
-        level if counts[level] == 1 else f"{level} ({spelt[code]})"
+    return {
+        level if counts[level] == 1 else f"{level} ({spelt(code)})": code
         for code, level in zip(codes, levels, strict=True)
+    }
+
+
+def _is_scale(codes: list[Any], labels: dict[Code, str]) -> bool:
+    """Whether numbers are meant as numbers: few are named, or only the ends and the middle."""
+    unnamed = [code for code in codes if labels.get(code, spelt(code)).strip() in ("", spelt(code))]
+    if not unnamed:
+        return False
+    named = [
+        code
+        for code in sorted(set(codes) - set(unnamed))
+        if not is_non_answer(labels[code]) and not code < 0 <= unnamed[0]
     ]
-    categories = pd.Categorical(column, categories=codes, ordered=measure == "ordinal")
-    return pd.Series(categories.rename_categories(levels), name=column.name)
+    if len(named) <= len(unnamed):
+        return True
+    return (
+        named[0] < unnamed[0]
+        and named[-1] > unnamed[-1]
+        and named[1:-1] in ([], [(named[0] + named[-1]) / 2])
+    )
+
+
+def _have_order(codes: dict[str, Code]) -> bool:
+    """The alphabet does not order H, L and M."""
+    text = [code for code in codes.values() if isinstance(code, str)]
+    counted = all(len(code) == 1 for code in text) and (np.diff([ord(code) for code in text]) == 1).all()
+    return bool(counted)

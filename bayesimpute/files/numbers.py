@@ -1,5 +1,7 @@
 """Read numbers as people and locales spell them."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -10,6 +12,7 @@ from bayesimpute.files.hints import Hints
 # Beyond this many distinct values, a column is a measurement and not a set of levels.
 MANY = 12
 _EXACT = 2**53
+_OPTIONS = re.compile(r"(0|[1-9][0-9]{0,3})((, ?| )(0|[1-9][0-9]{0,3}))*")
 
 
 def _pattern(decimal: str, group: str) -> str:
@@ -32,9 +35,45 @@ def marks_shown(columns: list[pa.Array]) -> set[str]:
         point, comma = (
             pc.match_substring_regex(values, f"^{p}$").to_numpy(False) for p in _PATTERNS.values()
         )
+        if comma.sum() > point.sum() and _may_be_answers(values.unique().to_pylist(), False):
+            continue
         if point.sum() != comma.sum() and max(point.mean(), comma.mean()) > 0.9:
             shown.add("." if point.sum() > comma.sum() else ",")
     return shown
+
+
+def _may_be_answers(values: list[str], comma_usual: bool) -> bool:
+    """Whether distinct values such as 1, 3 and 1,3 may each list the options that somebody ticked."""
+    if not all(map(_OPTIONS.fullmatch, values)):
+        return False
+    ticked = [[int(part) for part in re.split("[, ]+", value)] for value in values]
+    lists = [options for options in ticked if len(options) > 1]
+    if not lists or any(len(set(options)) < len(options) for options in lists):
+        return False
+    later = {option for options in lists for option in options[1:]}
+    alone = {options[0] for options in ticked if len(options) == 1}
+    familiar = 2 * len(later & alone) >= len(later) and bool(alone)
+    rising = all(options == sorted(options) for options in lists) and max(later) < 100
+    # Among decimals, 1,2 would be written 1,20 beside 1,10.
+    uneven = min(later) < 10 and any(option % 10 == 0 for option in later if option)
+    if comma_usual:
+        menu = rising and len(lists) > 5 and max(later) <= 20 and min(map(min, ticked)) == 1
+        return (rising and uneven) or (later != {5} and (familiar or menu))
+    return familiar or rising
+
+
+def are_answers(name: str, values: pd.Series, comma_usual: bool, hints: Hints) -> bool:
+    """Whether the cells list several answers; an error if they could as well be numbers."""
+    if not all(map(_OPTIONS.fullmatch, values[:50])) or not _may_be_answers(values.tolist(), comma_usual):
+        return False
+    marks = [mark for mark in hints.decimal or ",." if _fits(values, mark).all()]
+    if marks and not hints.decimal:
+        raise ValueError(
+            f"column {name!r} has values like {values[values.str.contains('[, ]')].iloc[0]!r}, which may be "
+            f"several answers or one number. Keep them as answers with text=[{name!r}], or pass "
+            f"decimal={marks[-1]!r}."
+        )
+    return not marks
 
 
 def plain(column: pa.Array) -> pd.Series | None:
@@ -73,6 +112,7 @@ def respell(name: str, values: pd.Series, marks: set[str], hints: Hints) -> pd.S
     if not values.str.startswith("(").all():
         values = values.str.replace(r"^\(([\d., ]+)\)$", r"-\1", regex=True)
     values = values.str.replace(r"^([\d., ]+)-$", r"-\1", regex=True)
+    values = values.str.replace(r"^-([$€£¥])", r"\1-", regex=True)
     values, unit = _without_unit(values)
     fits = {mark: _fits(values, mark) for mark in ".,"}
     mark = _mark(name, values, fits, marks, hints)

@@ -1,15 +1,22 @@
 """Write Stata and SPSS files, within those programs' rules for names and types."""
 
+import io
 import re
+import struct
 import warnings
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from bayesimpute.files import clocks, shapes
 from bayesimpute.files.extras import require
 from bayesimpute.files.hints import listed
+from bayesimpute.table import codebook
+from bayesimpute.table.codebook import Code, Entry
 
 _STATA_WORDS = {
     *("_all", "_b", "_coef", "_cons", "_n", "_N", "_pi", "_pred", "_rc", "_se", "_skip", "byte", "double"),
@@ -17,7 +24,7 @@ _STATA_WORDS = {
 }
 _SPSS_WORDS = {"all", "and", "by", "eq", "ge", "gt", "le", "lt", "ne", "not", "or", "to", "with"}
 _MOST_LABELS = 1000
-_SPSS_EPOCH = np.datetime64("1582-10-14", "us")
+_STATA_LARGEST = 2_147_483_620
 
 
 def plain_values(column: pd.Series) -> pd.Series:
@@ -25,27 +32,72 @@ def plain_values(column: pd.Series) -> pd.Series:
     if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind in "mM":
         return column.array.__arrow_array__().to_pandas().set_axis(column.index).rename(column.name)
     if column.dtype == object or isinstance(column.dtype, pd.CategoricalDtype):
-        return column.astype(object).convert_dtypes()
+        values = column.astype(object)
+        if pd.api.types.infer_dtype(values) == "integer":  # by way of floats, they would lose digits
+            return pd.Series(
+                pd.array(values.where(column.notna(), None).tolist()), column.index, name=column.name
+            )
+        return values.convert_dtypes()
     return column
 
 
-def _coded(column: pd.Series, longest_label: int) -> tuple[pd.Series, dict[int, str]]:
-    """Return a column as numbers, dates or text, with value labels if it is a set of levels."""
+class Stored(NamedTuple):
+    """A column as numbers, dates, durations or text, with its value labels."""
+
+    values: pd.Series
+    labels: dict[Code, str]
+    shape: dict[str, Any]
+
+
+def _stored(column: pd.Series, entry: Entry, cases: int, longest_label: int, text_codes: bool) -> Stored:
     values = plain_values(column)
+    shape = shapes.describe(column.to_frame("")).get("", {})
     if values.dtype.kind == "M":
-        return (values if values.dt.tz is None else values.dt.tz_convert(None)), {}
+        return Stored(values if values.dt.tz is None else values.dt.tz_convert(None), {}, {})
     if values.dtype.kind == "m":
-        return values.dt.total_seconds(), {}
-    if values.dtype.kind in "bf" or (values.dtype.kind in "iu" and not (values.abs() > 2**53).any()):
-        return pd.Series(values.to_numpy(float, na_value=np.nan)), {}
-    categorical = isinstance(column.dtype, pd.CategoricalDtype)
-    levels = (column if categorical else values.map(str, na_action="ignore").astype("category")).cat
-    labels = dict(enumerate(map(str, levels.categories), 1))
+        return Stored(values, {}, {})
+    if values.dtype.kind in "iu" and ((values > 2**53) | (values < -(2**53))).any():
+        return Stored(_as_text(values), {}, shape or {"type": "integer"})
+    if values.dtype.kind in "biuf":
+        numbers = pd.Series(values.to_numpy(float, na_value=np.nan))
+        return Stored(numbers, {} if entry.codes else entry.labels, shape)
+    text = _as_text(column)
+    levels = shape.get("levels") or sorted(text[column.notna()].unique(), key=lambda v: (v.casefold(), v))
     # Both programs impute and model only numeric variables. Identifiers and free text stay text.
-    cases = len(column) if categorical else _MOST_LABELS
-    if len(labels) <= cases and all(len(label.encode()) <= longest_label for label in labels.values()):
-        return (levels.codes.astype(float) + 1).replace(0, np.nan), labels
-    return values.astype(object).map(str, na_action="ignore").fillna("").astype(object), {}
+    if not shape and not entry.codes and _are_identifiers(levels, column[:cases].count(), cases):
+        return Stored(text, {}, {})
+    codes, labels = _codes(levels, shape.get("ordered", False), entry, text_codes)
+    if any(len(labels.get(code, "").encode()) > longest_label for code in codes.values()):
+        if not entry.codes:
+            return Stored(text, {}, shape)
+        shape = shape | {"labels": list(labels.items())}
+    coded = text.map(codes).where(column.notna())
+    worded = any(isinstance(code, str) for code in codes.values())
+    return Stored(coded.fillna("").astype(object) if worded else coded.astype(float), labels, shape)
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    codes, distinct = pd.factorize(column)
+    return pd.Series(np.array([*map(str, distinct), ""], object)[codes], dtype=object)
+
+
+def _are_identifiers(levels: list[str], observed: int, cases: int) -> bool:
+    distinct = len(levels) == cases or len(levels) == observed >= 10
+    numbered = all(level.isdecimal() for level in levels) and max(map(len, levels), default=0) > 2
+    return distinct or numbered or len(levels) > _MOST_LABELS
+
+
+def _codes(
+    levels: list[str], ordered: bool, entry: Entry, text_codes: bool
+) -> tuple[dict[str, Code], dict[Code, str]]:
+    """The source file's codes and labels, if the format can hold them and they still show the order."""
+    if entry.codes and all(level in entry.codes for level in levels):
+        codes: list[Any] = [entry.codes[level] for level in levels]
+        if (text_codes or not isinstance(codes[0], str)) and (not ordered or codes == sorted(codes)):
+            return entry.codes, entry.labels
+    # Both programs take 0 and 1 for no and yes.
+    fresh: dict[str, Code] = {level: k for k, level in enumerate(levels, len(levels) != 2)}
+    return fresh, {code: level for level, code in fresh.items()}
 
 
 def _legal_names(names: list[str], length: int, reserved: set[str], start: str) -> list[str]:
@@ -67,69 +119,120 @@ def _legal_names(names: list[str], length: int, reserved: set[str], start: str) 
     if changed := [f"{name} -> {new}" for name, new in legal.items() if name != new]:
         warnings.warn(
             f"Some column names are not allowed in this format and were changed: {listed(changed, 10)}. "
-            "The variable labels hold the full names.",
+            "A column with no variable label has its full name as one.",
             stacklevel=6,
         )
     return [legal[name] for name in names]
 
 
 def _prepare(
-    stack: pd.DataFrame, names: list[str], longest_label: int
-) -> tuple[pd.DataFrame, dict[str, dict[int, str]]]:
-    columns, labels = {}, {}
-    cases = stack.iloc[:, 1].max()
-    for name, (_, column) in zip(names, stack.items(), strict=True):
-        identifier = column.dtype != "category" and column.dtype.kind in "OU" and column.nunique() == cases
-        columns[name], levels = _coded(column, 0 if identifier else longest_label)
-        if levels:
-            labels[name] = levels
-    return pd.DataFrame(columns), labels
+    stack: pd.DataFrame, original: pd.DataFrame, names: list[str], longest_label: int, text_codes: bool
+) -> Iterator[tuple[str, Stored, Entry]]:
+    book = codebook.entries(original)
+    for name, (old, column) in zip(names, stack.items(), strict=True):
+        entry = book.get(old, Entry())
+        if name != old and not entry.label:
+            entry = replace(entry, label=str(old))
+        yield name, _stored(column, entry, len(original), longest_label, text_codes), entry
 
 
-def _calendar_dates(frame: pd.DataFrame) -> dict[Any, bool]:
-    """For each column of instants, whether all fall at midnight."""
-    seen = {name: column.dropna() for name, column in frame.items() if column.dtype.kind == "M"}
-    return {name: bool((column == column.dt.normalize()).all()) for name, column in seen.items()}
+def _cut(text: str, size: int) -> str:
+    return text.encode()[:size].decode(errors="ignore")
 
 
-def write_stata(stack: pd.DataFrame, path: Path) -> None:
+def write_stata(stack: pd.DataFrame, original: pd.DataFrame, path: Path) -> None:
     """Write a Stata 14 file."""
     names = _legal_names(list(stack.columns), 32, _STATA_WORDS, r"[^\W\d]")
-    frame, labels = _prepare(stack, names, 1000)
-    frame = frame.astype(dict.fromkeys([*names[:2]], "int32"))
-    times = {name: "td" if days else "tc" for name, days in _calendar_dates(frame).items()}
+    columns, labels, captions, formats, known = {}, {}, {}, {}, {}
+    for old, (name, stored, entry) in zip(stack, _prepare(stack, original, names, 1000, False), strict=True):
+        values, shape = stored.values, stored.shape
+        if values.dtype.kind == "M":
+            observed = plain_values(original[old]) if old in original else values
+            values, formats[name] = clocks.to_stata(values, observed, entry.unit)
+        elif values.dtype.kind == "m" and clocks.is_stata_clock(entry.unit):
+            values, formats[name] = values / pd.Timedelta(1, "ms"), entry.unit
+        elif values.dtype.kind == "m":
+            values, shape = values.dt.total_seconds(), {"type": "seconds"}
+        held = {key: text for code, text in stored.labels.items() if (key := _stata_code(code)) is not None}
+        if len(held) < len(stored.labels):
+            shape = shape | {
+                "labels": [pair for pair in stored.labels.items() if not isinstance(pair[0], str)]
+            }
+            warnings.warn(
+                f"Stata labels only whole numbers of up to nine digits. The other codes of {name!r} are "
+                "written unchanged, with their labels in the file's notes.",
+                stacklevel=5,
+            )
+        columns[name], captions[name] = values, entry.label[:80]
+        if held:
+            labels[name] = held
+        if shape:
+            known[name] = shape
+    frame = pd.DataFrame(columns).astype(dict.fromkeys(names[:2], "int32"))
+    content = io.BytesIO()
     frame.to_stata(
-        path,
-        write_index=False,
-        version=118,
-        convert_dates=times,
-        value_labels=labels,
-        variable_labels={new: old[:80] for new, old in zip(names, stack.columns, strict=True)},
+        content, write_index=False, version=118, byteorder="<", value_labels=labels, variable_labels=captions
     )
+    forms = {j: formats[name] for j, name in enumerate(names) if name in formats}
+    _finish_stata(content.getbuffer(), forms, shapes.pieces(known, 8000), path)
 
 
-def write_spss(stack: pd.DataFrame, path: Path) -> None:
+def _stata_code(code: Code) -> int | None:
+    """The number under which Stata keeps a code's label. Those of .a to .z follow the largest integer."""
+    if isinstance(code, str):
+        return _STATA_LARGEST + 2 + ord(code[1]) - ord("a") if re.fullmatch(r"\.[a-z]", code) else None
+    return int(code) if code % 1 == 0 and abs(code) <= _STATA_LARGEST else None
+
+
+def _finish_stata(content: memoryview, formats: dict[int, str], notes: list[str], path: Path) -> None:
+    """Add what pandas cannot write, by format 118's map of 14 offsets: display formats, and notes."""
+    at = bytes(content[:1000]).index(b"<map>") + len("<map>")
+    offsets = np.frombuffer(content, "<u8", 14, at)
+    for j, form in formats.items():
+        struct.pack_into("57s", content, int(offsets[5]) + len("<formats>") + 57 * j, form.encode())
+    added = b""
+    for number, note in enumerate([str(len(notes)), *notes] if notes else []):
+        body = struct.pack("129s129s", b"_dta", b"note%d" % number) + note.encode() + b"\0"
+        added += b"<ch>" + struct.pack("<I", len(body)) + body + b"</ch>"
+    split = int(offsets[8]) + len("<characteristics>")
+    offsets[9:] += len(added)
+    with path.open("wb") as file:
+        file.writelines([content[:split], added, content[split:]])
+
+
+def write_spss(stack: pd.DataFrame, original: pd.DataFrame, path: Path) -> None:
     """Write an SPSS system file."""
     readstat = require("pyreadstat", "Writing an SPSS file")
     names = _legal_names(list(stack.columns), 64, _SPSS_WORDS, r"[^\W\d_]")
-    frame, labels = _prepare(stack, names, 120)
-    measures = {}
-    for name, (_, column) in zip(names, stack.items(), strict=True):
-        levels = (
-            name in labels or frame[name].dtype == object or column.dtype in ("category", bool, "boolean")
+    columns, labels, captions, formats, measures, known = {}, {}, {}, {}, {}, {}
+    for old, (name, stored, entry) in zip(stack, _prepare(stack, original, names, 120, True), strict=True):
+        values, seen = stored.values, stored.values.dropna()
+        # pyreadstat writes wrong dates for some of pandas' time units, so it gets SPSS's own seconds.
+        if values.dtype.kind == "M":
+            values = (values.to_numpy("datetime64[us]") - clocks.SPSS_EPOCH) / np.timedelta64(1, "s")
+            formats[name] = "DATE11" if (seen == seen.dt.normalize()).all() else "DATETIME20"
+        elif values.dtype.kind == "m":
+            values, formats[name] = values.dt.total_seconds(), "TIME12"
+        elif values.dtype.kind == "f" and (seen % 1 == 0).all():
+            formats[name] = "F12.0" if (seen.abs() < 1e11).all() else "F18.0"
+        text = values.dtype == object
+        held = {
+            code: _cut(label, 120) for code, label in stored.labels.items() if isinstance(code, str) == text
+        }
+        levelled = (
+            text or stored.shape or entry.codes or (held and not entry.labels) or stack[old].dtype.kind == "b"
         )
-        ordered = getattr(column.dtype, "ordered", False)
-        measures[name] = "ordinal" if ordered else "nominal" if levels else "scale"
-    whole = [name for name in names if frame[name].dtype == float and (frame[name].dropna() % 1 == 0).all()]
-    formats = dict.fromkeys(whole, "F12.0")
-    # pyreadstat writes wrong dates for some of pandas' time units, so it gets SPSS's own count of seconds.
-    for name, days in _calendar_dates(frame).items():
-        frame[name] = (frame[name].to_numpy("datetime64[us]") - _SPSS_EPOCH) / np.timedelta64(1, "s")
-        formats[name] = "DATE11" if days else "DATETIME20"
+        measures[name] = "ordinal" if stored.shape.get("ordered") else "nominal" if levelled else "scale"
+        columns[name], captions[name] = values, _cut(entry.label, 255) or None
+        if held:
+            labels[name] = held
+        if stored.shape:
+            known[name] = stored.shape
     readstat.write_sav(
-        frame,
+        pd.DataFrame(columns),
         str(path),
-        column_labels=[name[:120] for name in stack.columns],
+        column_labels=captions,
+        note=shapes.pieces(known, 80) or None,
         variable_value_labels=labels,
         variable_measure={**measures, names[0]: "nominal"},
         variable_format=formats,

@@ -1,39 +1,76 @@
-"""Read the cells of a spreadsheet."""
+"""Choose a workbook's sheet, and read its cells."""
 
-from datetime import timedelta
+import re
+from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
+import pyarrow as pa
 
+from bayesimpute.files import cells, shapes
 from bayesimpute.files.extras import require
-from bayesimpute.files.grid import HEAD, Grid, find_header, transpose
-from bayesimpute.files.hints import Hints, listed
+from bayesimpute.files.grid import ROWS, find_table
+from bayesimpute.files.hints import GAP_SPELLINGS, Hints, listed, spelt
+from bayesimpute.files.rows import MARGIN
+
+_ABOUT = re.compile(
+    r"\b(notes?|read ?me|cover|about|info|instructions?|contents|legend|key|code ?book|dictionary|metadata"
+    r"|variables|description|documentation)\b",
+    re.IGNORECASE,
+)
+_DAY_ZERO = datetime(1899, 12, 31)
 
 
-def read_sheet(path: Path, sheet: str | int | None, hints: Hints) -> tuple[Grid, set[str]]:
-    """Return a sheet's cells as text, and the names of the columns in which it stores fractions."""
+def read_workbook(path: Path, sheet: str | int | None, hints: Hints) -> pd.DataFrame:
+    """Read the table on one sheet."""
     calamine = require("python_calamine", "Reading a workbook")
     merges = path.suffix.lower() != ".ods"  # calamine cannot see them there
     try:
         with path.open("rb") as file:
             book = calamine.CalamineWorkbook.from_filelike(file)
         page = _choose(book, sheet, merges, hints)
-        rows = page.to_python(skip_empty_area=False)
+        rows = page.to_python(skip_empty_area=False, preserve_errors=True)
+        own = [
+            book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names if n == shapes.MARK
+        ]
+        known = shapes.parse("".join(str(row[0]) for other in own for row in other.to_python()))
     except calamine.CalamineError as error:
         raise ValueError(f"it is empty, damaged, locked by a password or no workbook ({error}).") from None
-    cells = [[cell if type(cell) is str else _spell(cell) for cell in row] for row in rows]
-    names, first = find_header(cells[: HEAD + (hints.skip or 0)], hints)
-    if len(names) != len(cells[0]):
-        raise ValueError(f"the sheet has {len(cells[0])} columns, but names= has {len(names)}.")
-    # A cell merged down a column holds for every row that it covers.
+    _restore_durations(rows)
+    text = [[cell if type(cell) is str else _spell(cell) for cell in row] for row in rows]
+    # A cell merged down a column holds for every row that it covers, unless it heads the column.
     for (top, left), (bottom, _) in (merges and page.merged_cell_ranges) or ():
-        if top >= first and left < len(names):
-            for row in cells[top + 1 : bottom + 1]:
-                row[left] = cells[top][left]
-    body = rows[first:]
-    stored = {name for j, name in enumerate(names) if any(type(r[j]) is float and r[j] % 1 for r in body)}
-    return Grid(names, transpose(cells[first:], len(names)), np.arange(first, len(cells)) + 1), stored
+        if top < len(text) and left < len(text[top]) and not _heads(rows, top):
+            for row in text[top + 1 : bottom + 1]:
+                row[left] = text[top][left]
+    if hints.names is not None and text and len(hints.names) != len(text[0]):
+        raise ValueError(f"the sheet has {len(text[0])} columns, but names= has {len(hints.names)}.")
+    header = text[0] if text else []
+    hints.text = [*hints.text, *(name for name in shapes.worded(known) if name in header)]
+    grid = find_table(pa.array(text, ROWS), hints)
+    body = [rows[line - 1] for line in grid.lines]
+    fractions = {j for row in body for j, cell in enumerate(row) if type(cell) is float and cell % 1}
+    stored = {name for name, j in zip(grid.names, grid.positions, strict=True) if j in fractions}
+    for name, j in zip(grid.names, grid.positions, strict=True):
+        if name not in hints.text:
+            _require_digits(name, [row[j] for row in body if type(row[j]) is float])
+    return shapes.restore(cells.to_frame(grid, hints, ".", stored), known)
+
+
+def _heads(rows: list[list[Any]], top: int) -> bool:
+    """Whether a row holds only text, and is the first with several cells."""
+    several = (i for i, row in enumerate(rows) if sum(cell != "" for cell in row) > 1)
+    return top <= next(several, 0) and all(type(cell) is str for cell in rows[top])
+
+
+def _require_digits(name: str, numbers: list[float]) -> None:
+    if numbers and min(numbers) >= 2**53 and max(numbers) < min(1e20, 10 * min(numbers)):
+        raise ValueError(
+            f"column {name!r} holds numbers like {numbers[0]:.0f}, of which a workbook keeps only the first "
+            "15 digits, so identifiers may have merged. Export them again as text, or accept them as they "
+            f"are with text=[{name!r}]."
+        )
 
 
 def _choose(book: Any, sheet: str | int | None, merged: bool, hints: Hints) -> Any:
@@ -44,19 +81,56 @@ def _choose(book: Any, sheet: str | int | None, merged: bool, hints: Hints) -> A
         if sheet not in names:
             raise ValueError(f"it has no sheet {sheet!r}. Its sheets are {listed(names, 20)}.")
         return book.get_sheet_by_name(sheet, load_merged_cells=merged)
-    pages = [book.get_sheet_by_name(name, load_merged_cells=merged) for name in names]
-    largest = max(page.height * page.width for page in pages)
-    page = next(page for page in pages if 4 * page.height * page.width >= largest)
-    if others := [other.name for other in pages if other is not page and other.height]:
-        hints.notes.append(
-            f"Sheet {page.name!r} was read, and not {listed(others)}. For another, pass sheet={others[0]!r}."
+    sheets = [s for s in book.sheets_metadata if s.typ == type(s.typ).WorkSheet and s.name != shapes.MARK]
+    hidden = {s.name for s in sheets if s.visible != type(s.visible).Visible}
+    pages = [page for s in sheets if (page := book.get_sheet_by_name(s.name, load_merged_cells=merged)).start]
+    if not pages:
+        raise ValueError("it is empty.")
+    shown = [page for page in pages if page.name not in hidden] or pages
+    tables = [page for page in shown if _holds_cases(page, shown)]
+    if not tables:
+        tables = pages
+    if len(tables) > 1:
+        raise ValueError(
+            f"the sheets {listed((page.name for page in tables), 20)} may each hold the cases. Name one, as "
+            f"in sheet={tables[0].name!r}; to use several, read each and join them with pd.concat."
         )
-    return page
+    if others := [page.name for page in pages if page is not tables[0]]:
+        hints.notes.append(
+            f"Sheet {tables[0].name!r} was read, and not {listed(others)}, which are hidden or look like "
+            f"notes. For another, pass sheet={others[0]!r}."
+        )
+    return tables[0]
 
 
-def _spell(cell: object) -> str:
+def _holds_cases(page: Any, pages: list[Any]) -> bool:
+    """Whether a sheet is more than a cover, notes or a codebook."""
+    if _ABOUT.search(page.name.replace("_", " ")) or page.height < 2:
+        return False
+    head = page.to_python(nrows=MARGIN)
+    if any(other is not page and other.to_python(nrows=1) == head[:1] for other in pages):
+        return True
+    figures = sum(any(type(cell) is not str for cell in row) for row in head)
+    large = 4 * page.height * page.width >= max(other.height * other.width for other in pages)
+    return 2 * figures >= len(head) and figures > 1 or (large and page.width > 1)
+
+
+def _restore_durations(rows: list[list[Any]]) -> None:
+    """Under the format h:mm, 26 hours come as a time on 1 January 1900."""
+    for j in range(len(rows[0]) if rows else 0):
+        times = [row[j] for row in rows if isinstance(row[j], date | time)]
+        early = all(isinstance(cell, time) or (cell.year, cell.month) <= (1900, 2) for cell in times)
+        if early and any(isinstance(cell, time | datetime) for cell in times):
+            for row in rows:
+                if isinstance(row[j], date):
+                    row[j] = pd.Timestamp(row[j]) - _DAY_ZERO
+
+
+def _spell(cell: Any) -> str:
     if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")
+        return spelt(cell)
     if isinstance(cell, timedelta):
-        return f"{cell.days} days {cell - timedelta(cell.days)}"
-    return str(cell)
+        return str(pd.Timedelta(cell))
+    if isinstance(cell, int | date | time):
+        return str(cell)
+    return cell.value if cell.value in GAP_SPELLINGS else "#VALUE!"

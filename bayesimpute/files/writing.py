@@ -12,10 +12,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesimpute.files import packages
+from bayesimpute.files import for_r, packages, shapes
 from bayesimpute.files.atomic import check_destination, replacing
 from bayesimpute.files.extras import require
 from bayesimpute.files.hints import listed
+from bayesimpute.files.parquet import to_arrow, write_parquet
+from bayesimpute.table import codebook
 
 
 class Layout(NamedTuple):
@@ -79,28 +81,43 @@ def write(
         ``"long"`` holds the completed tables alone. The others put `original` first, as table 0, under the
         names that R's ``as.mids``, Stata's ``mi import ice`` and SPSS look for. By default ``.dta`` gets
         ``"stata"``, ``.sav`` gets ``"spss"`` and the rest ``"long"``.
+
+    Warns
+    -----
+    UserWarning
+        With the R code that restores the order of levels, if R cannot learn it from the format.
     """
     chosen = check_output(path, layout, len(original), len(tables))
+    suffix = Path(path).suffix.lower()
+    described = _described(original)
     with replacing(path) as draft:
-        _WRITERS[draft.suffix.lower()](_blocks(original, tables, chosen), draft, chosen)
+        _WRITERS[suffix](_blocks(original, tables, chosen), described, draft, chosen)
+    known = shapes.describe(described) if suffix in (".csv", ".tsv", ".xlsx") else {}
+    if code := for_r.ordering_code(known, Path(path), chosen is LAYOUTS["mice"]):
+        warnings.warn(
+            f"R cannot learn the order of levels from a {suffix} file. To read it there, run:\n{code}",
+            stacklevel=3,
+        )
 
 
-def unstack(stack: pd.DataFrame) -> list[pd.DataFrame]:
-    """Return the completed tables of a file that `write` wrote, or none if it has no known layout."""
-    # A key gets underscores added if the data have a column of its name.
-    keys = tuple(str(name).rstrip("_") for name in stack.columns[:2])
-    if keys not in [(layout.table.rstrip("_"), layout.case.rstrip("_")) for layout in LAYOUTS.values()]:
-        return []
-    numbers = pd.to_numeric(stack.iloc[:, 0].astype(object), errors="coerce")
-    tables = [part.iloc[:, 2:].reset_index(drop=True) for k, part in stack.groupby(numbers) if k != 0]
-    if len({len(table) for table in tables}) > 1:
-        raise ValueError("The completed tables in this file differ in their number of rows. Is it whole?")
-    return tables
+def _names(table: pd.DataFrame) -> list[str]:
+    names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in table.columns]
+    if len(set(names)) < len(names):
+        raise ValueError("Two columns have the same name once it is written as text. Rename one of them.")
+    return names
+
+
+def _described(original: pd.DataFrame) -> pd.DataFrame:
+    """The incomplete table under the names that are written, with what still holds of its codebook."""
+    names = dict(zip(original.columns, _names(original), strict=True))
+    described = original.set_axis(list(names.values()), axis=1)
+    codebook.attach(described, {names[name]: entry for name, entry in codebook.entries(original).items()})
+    return described
 
 
 def _blocks(original: pd.DataFrame, tables: Sequence[pd.DataFrame], layout: Layout) -> Iterator[pd.DataFrame]:
     """Yield one table at a time, with text for column names, and its index among the columns."""
-    names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in original.columns]
+    names = _names(original)
     index = original.index
     keys = {layout.table: 0, layout.case: np.arange(1, len(index) + 1)}
     if any(index.names) or not index.equals(pd.RangeIndex(len(index))):
@@ -111,8 +128,6 @@ def _blocks(original: pd.DataFrame, tables: Sequence[pd.DataFrame], layout: Layo
     if layout.with_original and (taken := [name for name in layout[:2] if name in names]):
         raise ValueError(f"This layout needs the column name {taken[0]!r} for itself. Rename that column.")
     front = pd.DataFrame({_unused(name, names): values for name, values in keys.items()})
-    if len(set(names)) < len(names):
-        raise ValueError("Two columns have the same name once it is written as text. Rename one of them.")
     for number in range(not layout.with_original, len(tables) + 1):
         table = tables[number - 1] if number else original
         front[front.columns[0]] = number
@@ -125,29 +140,13 @@ def _unused(name: str, taken: Sequence[str]) -> str:
     return name
 
 
-def to_arrow(block: pd.DataFrame) -> pa.Table:
-    """Convert a table, spelling out any column whose values are of mixed types."""
-    for name, column in block.items():
-        try:
-            pa.array(column, from_pandas=True)
-        except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError):
-            block = block.assign(**{str(name): column.astype(object).map(str, na_action="ignore")})
-    return pa.Table.from_pandas(block, preserve_index=False)
-
-
-def _parquet(blocks: Iterator[pd.DataFrame], path: Path, layout: Layout) -> None:
-    import pyarrow.parquet
-
-    first = to_arrow(next(blocks))
-    with pyarrow.parquet.ParquetWriter(path, first.schema) as writer:
-        writer.write_table(first)
-        for block in blocks:
-            writer.write_table(to_arrow(block).cast(first.schema))
-
-
-def _spelt_times(column: pd.Series) -> pd.Series:
-    """Spell dates, durations and other objects as pandas does, since Arrow writes them in raw units."""
+def _spelt(column: pd.Series) -> pd.Series:
+    """Spell truths as R does, and dates and durations as pandas does: Arrow writes them in raw units."""
     values = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+    if values.dtype.kind == "b" or pd.api.types.infer_dtype(values) == "boolean":
+        return column.astype(object).map({True: "TRUE", False: "FALSE"}).astype("string")
+    if isinstance(column.dtype, pd.CategoricalDtype) and values.dtype.kind in "iu":
+        return packages.plain_values(column)
     if values.dtype.kind in "mM" or isinstance(values.dtype, pd.IntervalDtype | pd.PeriodDtype):
         codes, distinct = pd.factorize(column)
         spelt = pd.array(distinct.astype(str), dtype="string")
@@ -155,13 +154,14 @@ def _spelt_times(column: pd.Series) -> pd.Series:
     return column
 
 
-def _text(blocks: Iterable[pd.DataFrame], path: Path, layout: Layout) -> None:
+def _text(blocks: Iterable[pd.DataFrame], original: pd.DataFrame, path: Path, layout: Layout) -> None:
     import pyarrow.csv
 
     sep = "\t" if path.suffix.lower() == ".tsv" else ","
     with path.open("wb") as file:
         for number, block in enumerate(blocks):
-            table = to_arrow(pd.DataFrame({name: _spelt_times(column) for name, column in block.items()}))
+            block = pd.DataFrame({name: _spelt(column) for name, column in block.items()})
+            table = to_arrow(block)
             if number == 0:
                 _check_text(table, layout)
             if layout is LAYOUTS["mice"] and any(column.null_count for column in table.columns):
@@ -193,7 +193,7 @@ def _check_text(table: pa.Table, layout: Layout) -> None:
         )
 
 
-def _excel(blocks: Iterable[pd.DataFrame], path: Path, layout: Layout) -> None:
+def _excel(blocks: Iterable[pd.DataFrame], original: pd.DataFrame, path: Path, layout: Layout) -> None:
     xlsxwriter = require("xlsxwriter", "Writing a workbook")
     with xlsxwriter.Workbook(
         path, {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True}
@@ -224,6 +224,11 @@ def _excel(blocks: Iterable[pd.DataFrame], path: Path, layout: Layout) -> None:
                     if cell is not None:
                         put(row, j, cell, style)
                 row += 1
+        if note := shapes.pieces(shapes.describe(original), _EXCEL_TEXT):
+            hidden = book.add_worksheet(shapes.MARK)
+            hidden.hide()
+            for row, piece in enumerate(note):
+                hidden.write_string(row, 0, piece)
 
 
 def _excel_cells(column: pd.Series) -> tuple[str, list[object]]:
@@ -246,11 +251,16 @@ def _excel_cells(column: pd.Series) -> tuple[str, list[object]]:
     return kind, cells
 
 
-_WRITERS: dict[str, Callable[[Iterator[pd.DataFrame], Path, Layout], None]] = {
+def _stacked(writer: Callable[[pd.DataFrame, pd.DataFrame, Path], None]) -> "Writer":
+    return lambda blocks, original, path, _: writer(pd.concat(blocks, ignore_index=True), original, path)
+
+
+Writer = Callable[[Iterator[pd.DataFrame], pd.DataFrame, Path, Layout], None]
+_WRITERS: dict[str, Writer] = {
     ".csv": _text,
     ".tsv": _text,
-    ".parquet": _parquet,
+    ".parquet": lambda blocks, original, path, _: write_parquet(blocks, original, path),
     ".xlsx": _excel,
-    ".dta": lambda blocks, path, _: packages.write_stata(pd.concat(blocks, ignore_index=True), path),
-    ".sav": lambda blocks, path, _: packages.write_spss(pd.concat(blocks, ignore_index=True), path),
+    ".dta": _stacked(packages.write_stata),
+    ".sav": _stacked(packages.write_spss),
 }

@@ -16,7 +16,7 @@ from bayesimpute.sampling.posterior import CellSummary, Posterior
 from bayesimpute.sampling.run import Run
 from bayesimpute.storage import container
 from bayesimpute.storage.coding import Encoder, decode
-from bayesimpute.table import Column, Field, Table
+from bayesimpute.table import Column, Field, Table, codebook
 from bayesimpute.table.units import Units
 
 
@@ -59,6 +59,7 @@ def save(path: str | os.PathLike[str], table: Table, posterior: Posterior, model
         "settings": model.get_params(),
         "run": replace(run, executor=None),
         "posterior": posterior,
+        "codebook": _codebook(table),
         "polars": None
         if table.source is None
         else np.frombuffer(table.source.write_ipc(None).getvalue(), "u1"),
@@ -83,6 +84,13 @@ def save(path: str | os.PathLike[str], table: Table, posterior: Posterior, model
     container.write(path, contents, encoder.arrays)
 
 
+def _codebook(table: Table) -> str | None:
+    """What still holds of the codebook. The labels of columns that were dropped stay out of the file."""
+    frame = table.frame.copy(deep=False)
+    codebook.attach(frame, codebook.entries(table.frame))
+    return frame.attrs.get(codebook.KEY)
+
+
 def _culprit(table: Table) -> str:
     for name, column in table.frame.items():
         try:
@@ -98,6 +106,8 @@ def load(path: str | os.PathLike[str]) -> tuple[Table, Posterior, Model, Run]:
     contents, arrays = container.read(file)
     try:
         parts = decode(contents, arrays, _RECORDS)
+        if parts.get("codebook"):
+            parts["table"]["frame"].attrs[codebook.KEY] = parts["codebook"]
         uncoded = Table(**parts["table"], values=np.empty(0), source=_polars(parts["polars"]))
         table = replace(uncoded, values=uncoded.like(uncoded.frame).values)
         return table, parts["posterior"], named_model(parts["model"], **parts["settings"]), parts["run"]

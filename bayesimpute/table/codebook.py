@@ -28,7 +28,7 @@ class Entry:
     labels: dict[Code, str] = field(default_factory=dict)  # by code, whether or not any row holds it
     codes: dict[str, Code] = field(default_factory=dict)  # by level; empty if the column stayed numeric
     real: list[Code] = field(default_factory=list)  # declared missing in the file, but kept by the user
-    unit: str = ""  # how a date was counted, such as "tm" for Stata's months
+    unit: str = ""  # Stata's format for a date, such as "%tm" for months
     mark: list[int] = field(default_factory=list)  # tells whether labelled numbers are still those read
 
 
@@ -36,7 +36,7 @@ def attach(frame: pd.DataFrame, book: Mapping[Any, Entry]) -> None:
     """Make `book` the codebook of `frame`, whose columns it describes as they now are."""
     stored = {}
     for name, entry in book.items():
-        if entry.labels and not entry.codes:
+        if entry.labels and not entry.codes and frame[name].dtype.kind in "iuf":
             entry = replace(entry, mark=_mark(frame[name], entry))
         # Pairs, as the keys of JSON are always text.
         parts = {k: list(v.items()) if isinstance(v, dict) else v for k, v in vars(entry).items() if v}
@@ -55,7 +55,7 @@ def codes(frame: pd.DataFrame, name: Hashable) -> dict[Any, Code]:
 def labelled_numbers(frame: pd.DataFrame, name: Hashable) -> dict[Code, str]:
     """The label of each labelled number in a column that stayed numeric, such as the ends of a scale."""
     found = entry(frame, name)
-    return {} if found.codes else found.labels
+    return {} if found.codes else {code: found.labels[code] for code in _numbers(found)}
 
 
 def entries(frame: pd.DataFrame) -> dict[Hashable, Entry]:
@@ -70,9 +70,9 @@ def entry(frame: pd.DataFrame, name: Hashable) -> Entry:
         return Entry()
     column = frame[name]
     if (found := book.get(str(name))) is None:
-        return _before_renaming(column, [old for key, old in book.items() if key not in frame.columns])
-    if found.codes and (levels := _levels(column)) and all(level in found.codes for level in levels):
-        return replace(found, codes={level: found.codes[level] for level in levels})
+        return _before_renaming(column, [book[key] for key in book.keys() - set(frame.columns.tolist())])
+    if found.codes and (levels := _levels(column)) and (current := _for_levels(found, levels)):
+        return current
     if found.mark and _same_numbers(column, found):
         return found
     return Entry(found.label, unit=found.unit)
@@ -95,6 +95,24 @@ def _levels(column: pd.Series) -> list[Any]:
     return column.dropna().unique().tolist() if pd.api.types.infer_dtype(column) == "string" else []
 
 
+def _for_levels(entry: Entry, levels: list[Any]) -> Entry | None:
+    """The entry for these levels. Added ones get the next codes; if any was renamed, no code is trusted."""
+    known: dict[str, Code] = {entry.labels[code]: code for code in _numbers(entry)} | entry.codes
+    labels = dict(entry.labels)
+    if added := [level for level in levels if level not in known]:
+        taken = [*_numbers(entry), *entry.codes.values()]
+        if not entry.codes.keys() <= set(levels) or any(isinstance(code, str) for code in taken):
+            return None
+        for code, level in enumerate(added, int(max(taken)) + 1):
+            known[level], labels[code] = code, str(level)
+    return replace(entry, labels=labels, codes={level: known[level] for level in levels})
+
+
+def _numbers(entry: Entry) -> list[Any]:
+    """The labelled codes, without Stata's .a to .z."""
+    return sorted(code for code in entry.labels if not isinstance(code, str))
+
+
 def _before_renaming(column: pd.Series, orphans: list[Entry]) -> Entry:
     """The entry of a column that is gone, if this one has exactly its levels or its numbers."""
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -114,7 +132,7 @@ def _mark(column: pd.Series, entry: Entry) -> list[int]:
     """Checksums of the numbers and of which rows agree, then the counts at and between the labelled ones."""
     numbers = column.to_numpy(float, na_value=np.nan)
     checksums = [zlib.crc32(part.tobytes()) for part in (np.nan_to_num(numbers), pd.factorize(numbers)[0])]
-    edges, seen = np.array(sorted(entry.labels), float), numbers[~np.isnan(numbers)]
+    edges, seen = np.array(_numbers(entry), float), numbers[~np.isnan(numbers)]
     bins = np.searchsorted(edges, seen, "left") + np.searchsorted(edges, seen, "right")
     return [*checksums, *np.bincount(bins, minlength=2 * len(edges) + 1).tolist()]
 

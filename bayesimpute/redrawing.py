@@ -70,10 +70,15 @@ class Need(NamedTuple):
 def need_of(request: Request, table: Table, fitted: Table, model: Model, run: Run) -> Need:
     """What the tables lack for an analysis. `table` holds new rows, or is the `fitted` table itself."""
     if request.formula is None:
+        if not request.unknown:
+            return Need(request, remarks=() if run.analysis else request.remarks)
         if run.analysis is not None:
             assumed = f"It is assumed that the function's {request.unknown} is covered by {run.analysis}."
             return Need(request, remarks=[assumed])
-        remedy = "Compute it inside the fit's formula, or name the model with impute(..., analysis=)"
+        remedy = (
+            "Compute it inside the fit's formula, add it to the data before imputing, name the model with "
+            "impute(..., analysis=)"
+        )
         reason = f"it is not clear how the function computes {request.unknown}"
         return Need(request, [request.unknown], CannotRedraw(reason, remedy))
     try:

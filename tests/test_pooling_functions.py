@@ -99,6 +99,11 @@ def cox(change, *columns, **options):
             "Surv(t, fate == 'dead') ~ log(w)",
             None,
         ),
+        (
+            cox(lambda t: t.assign(s=t.t.clip(upper=1), d=t.e * (t.t < 1)), "s", "d", formula="x"),
+            "Surv(t, e) ~ x",
+            None,
+        ),
         (lambda t: WeibullAFTFitter().fit(t, "t", "e", formula="x"), "Surv(t, e) ~ x", None),
     ],
 )

@@ -15,7 +15,7 @@ class Request(NamedTuple):
     formula: str | None  # None if a function's fit reads something that no formula can express
     family: Any = None
     from_function: bool = False
-    unknown: str = ""  # what that is
+    unknown: str = ""  # what that is; empty if the fit's rows are not the table's
     remarks: tuple[str, ...] = ()  # for the summary, if the formula's columns were filled
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesimpute.pooling.display import listed
 from bayesimpute.pooling.fits import Fit, named_estimates, plain
-from bayesimpute.pooling.gaps import Gaps, count_gaps, left_out, require_completed, unfilled
+from bayesimpute.pooling.gaps import Gaps, count_gaps, require_completed, unfilled
 from bayesimpute.pooling.libraries import lifelines_fit, marginal_effects, statsmodels_fit
 from bayesimpute.pooling.posterior import Trace, read_trace
 from bayesimpute.pooling.statements import Statement, statement
@@ -70,23 +70,20 @@ class Function(NamedTuple):
     def gap_warnings(self, tables: Sequence[Any], analysed: Sequence[Analysed]) -> list[str]:
         """Refuse a table that is not completed, and remark on other gaps, if the function reads them."""
         gaps = [one.gaps if _may_lose_rows(one) else {} for one in analysed]
-        if not any(gaps):
-            return []
-        uneven = unfilled([one.gaps for one in analysed])
+        uneven, harmless = unfilled([one.gaps for one in analysed]), set()
         for k, own in enumerate(gaps):
-            if (names := [name for name in uneven if name in own]) and self._reads(
-                tables[k], analysed[k], names
-            ):
+            names = [name for name in uneven if name in own and name not in harmless]
+            if names and self._reads(tables[k], analysed[k], names):
                 require_completed([{n: one.gaps[n] for n in names if n in one.gaps} for one in analysed])
+            harmless.update(names)
         k = int(np.argmax([sum(own.values()) for own in gaps]))
-        first, names = analysed[k].result, [name for name in gaps[k] if name not in uneven]
-        if not isinstance(first, Fit) or not names:
-            return []
-        if first.dropped:
-            lost = [one.result.dropped for one in analysed if isinstance(one.result, Fit)]
-            read = {name: count for name in names if (count := gaps[k][name]) <= first.dropped}
-            return left_out(lost, (first.rows or 0) + first.dropped, [read or gaps[k]])
-        if self._reads(tables[k], analysed[k], names):
+        names = [name for name in gaps[k] if name not in uneven]
+        fits = [one.result for one in analysed if isinstance(one.result, Fit)]
+        if dropped := max((fit.dropped for fit in fits), default=0):
+            # A column with more gaps than there are rows lost is not among those read.
+            causes = listed(name for name in names if gaps[k][name] <= dropped) or "terms that it computes"
+            return [f"The fit left out up to {dropped} rows, which have gaps in {causes}."]
+        if fits and names and self._reads(tables[k], analysed[k], names):
             return [f"The analysis is affected by the gaps that the tables still have in {listed(names)}."]
         return []
 

@@ -41,7 +41,8 @@ def statsmodels_fit(result: Any) -> Fit:
         return plain(result.params, result.cov_params())
     kind, params, covariance = type(model).__name__, result.params, np.asarray(result.cov_params(), float)
     terms = list(params.index if hasattr(params, "index") else model.exog_names or ())
-    estimate, x = np.asarray(params, float), model.exog
+    estimate = np.asarray(params, float)
+    x: Any = getattr(model, "exog", None)
     width = x.shape[1] if np.ndim(x) == 2 else 0
     if estimate.ndim == 2:
         levels = list(getattr(model, "_ynames_map", {}).values())[1:] or range(1, estimate.shape[1] + 1)

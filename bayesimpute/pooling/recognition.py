@@ -1,7 +1,7 @@
 """Finding, from its values, the expression of a table's columns that a function computed."""
 
 import keyword
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 from itertools import combinations
 
@@ -100,7 +100,7 @@ class Recogniser:
                 continue
             if (levels := levels_of(column)) is None:
                 found[quoted(name)] = floats_of(column)
-            elif len(levels) == 2:
+            elif len(levels) == 2 and _literal(levels):
                 found[f"({quoted(name)} == {levels[1]!r})"] = (column == levels[1]).to_numpy(
                     float, na_value=0
                 )
@@ -110,10 +110,10 @@ class Recogniser:
         for shape, curve in _CURVES.items():
             for name, x in self._numbers.items():
                 yield _factor(shape.format(name)), curve(x)
-        for name, codes in self._labels.items():
+        for column, codes in self._labels.items():
             for code in range(codes.max() + 1 if codes.max() < _MOST_STEPS else 0):
-                level = self.table[name].iloc[[np.argmax(codes == code)]].tolist()
-                yield f"I({quoted(name)} in {level!r})", (codes == code).astype(float)
+                level = self.table[column].iloc[[np.argmax(codes == code)]].tolist()
+                yield f"I({quoted(column)} in {level!r})", (codes == code).astype(float)
         for (a, x), (b, z) in combinations(list(self._numbers.items())[:_MOST_PAIRED], 2):
             yield from [(f"I({a} * {b})", x * z), (f"I({a} / {b})", x / z), (f"I({b} / {a})", z / x)]
 
@@ -178,6 +178,11 @@ class Recogniser:
         return None
 
 
+def _literal(levels: Iterable[object]) -> bool:
+    """Whether a formula can spell these levels."""
+    return all(isinstance(level, str | int | float) for level in levels)
+
+
 def _factor(text: str) -> str:
     return f"I{text}" if text.startswith("(") else text
 
@@ -216,7 +221,7 @@ def _grouping(name: Hashable, column: pd.Series, own: np.ndarray, codes: np.ndar
         if len(first) > len(codes) / 3:  # an identifier determines anything
             return None
         chosen = column.iloc[first[codes[first] == 1]].tolist()
-        return text if groups > 2 else f"I({text} in {chosen!r})"
+        return f"I({text} in {chosen!r})" if groups == 2 and _literal(chosen) else text
     x = floats_of(column)[first]
     order = np.argsort(x)
     x, codes = x[order], codes[first][order]

@@ -78,6 +78,8 @@ def _statsmodels(fit: Any) -> Statement | None:
     family = next((family for family, known in _FAMILIES.items() if names.intersection(known)), None)
     if family is None or getattr(data, "orig_exog", None) is None:
         return None
+    if hasattr(model, "endog_orig"):
+        return _by_level(model, family)
     y, x = pd.DataFrame(data.orig_endog), pd.DataFrame(data.orig_exog)
     spec, given = formula_spec(model), getattr(data, "frame", None)
     has_formula = spec is not None and given is not None
@@ -99,12 +101,6 @@ def _statsmodels(fit: Any) -> Statement | None:
             {f"the predictor {name}": column.to_frame() for name, column in x.items()},
         )
         terms = [[name] for name in values]
-    if has_formula and hasattr(model, "endog_orig"):  # such a GEE repeats each row for each level
-        labels = pd.DataFrame(model.groups_orig)
-        values = {"the clusters": labels} if len(labels) == len(frame) else {}
-        return Statement(
-            frame, family, [outcome], list(filter(None, terms)), values, group=next(iter(values), None)
-        )
     rows = _positions(frame, y.index)
     if rows is None:
         return None
@@ -134,6 +130,19 @@ def _statsmodels(fit: Any) -> Statement | None:
         has_formula,
         all_events="the event" not in kept,
     )
+
+
+def _by_level(model: Any, family: str) -> Statement | None:
+    """A nominal or ordinal GEE repeats each row for each level, and keeps only its formula's text."""
+    from bayesimpute.pooling.expansion import expand
+
+    frame = getattr(model.data, "frame", None)
+    if not isinstance(frame, pd.DataFrame) or len(frame) != len(model.groups_orig):
+        return None
+    left, _, right = model.formula.partition("~")
+    terms = [term for term in expand(right) if term != ["1"]]
+    values = {"the clusters": pd.DataFrame(np.asarray(model.groups_orig))}
+    return Statement(frame, family, [left.strip()], terms, values, group="the clusters")
 
 
 def _positions(frame: pd.DataFrame, used: pd.Index) -> np.ndarray | None:

@@ -20,6 +20,10 @@ _SLOPES = (
     "The tables allow for a random intercept only. If the other random effects are large, their terms' "
     "intervals are too narrow; repeated measures can be imputed as one row a subject."
 )
+_RESHAPED = (
+    "The function reshapes the table, so the imputation was not checked against its model. If that has "
+    "products, curves or a survival outcome in filled columns, name them with impute(..., analysis=)."
+)
 
 
 class _Unknown(Exception):
@@ -27,17 +31,20 @@ class _Unknown(Exception):
 
 
 def translate(stated: Statement, table: pd.DataFrame, whole: bool = True) -> Request | None:
-    """The formula that tables should be compatible with; None if the fit's rows are not the table's.
+    """The formula that tables should be compatible with; None for arrays that are not recognised.
 
     Unless `whole`, `table` is a sample, and the columns that the fit names are taken to be unchanged.
     """
     rows = _rows(stated.frame, table) if whole else None
-    if whole and rows is None and (stated.moments is None or len(stated.frame) > len(table)):
-        return None
+    repeated = whole and len(stated.frame) > len(table)
+    summarised = whole and rows is None and not repeated and stated.moments is None
     try:
-        return _Translator(stated, table, rows).request()
+        if not summarised:
+            return _Translator(stated, table, rows).request()
     except _Unknown as error:
-        return Request(None, from_function=True, unknown=error.args[0]) if stated.has_formula else None
+        if stated.has_formula and not repeated:
+            return Request(None, from_function=True, unknown=error.args[0])
+    return Request(None, from_function=True, remarks=(_RESHAPED,)) if stated.has_formula else None
 
 
 def _same(a: pd.Series, b: pd.Series) -> np.ndarray:
@@ -128,20 +135,27 @@ class _Translator:
         sources = list(self.stated.outcome)
         last = None if self.stated.all_events else sources.pop()
         *entry, time = (self._factor(source, outcome=True) for source in sources)
-        event = last and self._factor(last, outcome=True)
         # Each time is known only up to its scale, so an entry counts only if it shares the other's.
         entry = [text for text in entry if text and np.asarray(self._evaluate(f"I({text} < {time})")).all()]
-        event = self._event(event, last) if last and event else f"I({time} == {time})"
+        event = (last and self._event(last)) or f"I({time} == {time})"
         return f"Surv({', '.join([*entry, time, event])})"
 
-    def _event(self, text: str, source: str) -> str:
-        """A column that only parts the rows as the event does must say which value is the event."""
+    def _event(self, source: str) -> str:
+        """The column and value that mark an event, even if the function censors some; empty if all are."""
         values = self.frame[source] if source in self.frame else self.stated.values[source].iloc[:, 0]
-        name = next((name for name in self.own if quoted(name) == text), None)
-        if name is None:
-            return text
-        level = self.own[name][values.index[values.to_numpy(bool)]].tolist()[0]
-        return text if level == 1 and self.table[name].isin([0, 1]).all() else f"{text} == {level!r}"
+        events = self.own.loc[values.index[values.to_numpy(bool)]]
+        if len(events) == len(values):
+            return ""
+        marks = [name for name in self.own if _constant(events[name]) and not _constant(self.own[name])]
+        name = source if source in marks else self.recogniser.same_groups(values)
+        if name is None and (steps := self.recogniser.steps(values)):
+            return steps
+        if name is None and len(marks) != 1:
+            raise _Unknown(source)
+        name = marks[0] if name is None else name
+        level = events[name].tolist()[0]
+        plain = level == 1 and self.table[name].isin([0, 1]).all()
+        return quoted(name) if plain else f"{quoted(name)} == {level!r}"
 
     def _factor(self, source: str, outcome: bool = False) -> str:
         """A factor in the table's columns; empty if it is constant."""
@@ -287,7 +301,7 @@ class _Translator:
             return None
         others = Recogniser(self.table.drop(columns=self._read(left)))
         found = others.steps(pd.Series(~self._outside))
-        if found is None:
+        if found is None or self._evaluate(found) is None:
             return None
         column = self.table[self._read(found)[0]]
         few = column.nunique() <= (_FEW_LEVELS if levels_of(column) else 2)
@@ -317,6 +331,10 @@ class _Translator:
         except (ValueError, SyntaxError):
             return None
         return value if isinstance(value, Coded) or np.isfinite(value[self._outside[known]]).all() else None
+
+
+def _constant(column: pd.Series) -> bool:
+    return column.astype(str).nunique() == 1
 
 
 def _bare(node: ast.expr) -> str | None:

@@ -18,6 +18,7 @@ from bayesimpute.sampling.posterior import Posterior
 from bayesimpute.sampling.run import Run, recorded_seed
 from bayesimpute.table import Table
 from bayesimpute.table.extrapolation import extrapolation_notes
+from bayesimpute.table.notes import Note
 from bayesimpute.views import cells, display
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Imputations(Sequence[pd.DataFrame]):
         )
         posterior = model.sample(table, run)
         result = cls(table, posterior, model, run)
-        capped = any(UNSETTLED in note for note in posterior.notes)
+        capped = any(note.code == "unsettled" for note in posterior.notes)
         if capped and (apart := list(result.diagnostics().loc[lambda d: d.r_hat > FAR_APART].index)):
             warnings.warn(
                 f"The chains {UNSETTLED} for {apart}: the data may say little about those gaps. "
@@ -85,8 +86,8 @@ class Imputations(Sequence[pd.DataFrame]):
         return self.run.seed
 
     @property
-    def notes(self) -> list[str]:
-        """Every automatic decision, each naming its column."""
+    def notes(self) -> list[Note]:
+        """Every automatic decision, as text that also has a `column` and a `code`."""
         outside = extrapolation_notes(self.table) if self._fit[0] is self.table else []
         return [*self.table.notes, *outside, *self.posterior.notes]
 

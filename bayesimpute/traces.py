@@ -15,11 +15,14 @@ from bayesimpute.sampling.chains import UNSETTLED
 from bayesimpute.sampling.pymc_route import to_posterior
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Column, Table
+from bayesimpute.table.notes import Note
 
 _ROUNDING = 1e-5  # of coded values, which some graphs hold in single precision
-_SEPARATE = (
-    "all columns: each equation was sampled on its own, with the other columns' gaps held fixed, so the "
-    "tables understate the uncertainty of rows with several gaps"
+_SEPARATE = Note(
+    None,
+    "separate",
+    "each equation was sampled on its own, with the other columns' gaps held fixed, so the "
+    "tables understate the uncertainty of rows with several gaps",
 )
 
 
@@ -69,7 +72,7 @@ def from_trace(
             f"For {_SEPARATE}. To make your regression a link of the chain, use bi.Column(method=function).",
             stacklevel=2,
         )
-    if lagging := [note for note in posterior.notes if UNSETTLED in note]:
+    if lagging := [note for note in posterior.notes if note.code == "unsettled"]:
         warnings.warn(f"The chains {UNSETTLED}. {'. '.join(lagging)}.", stacklevel=2)
     ordered = draws.transpose("chain", "draw", ...)
     dims = {name: [str(dim) for dim in ordered[name].dims] for name in posterior.parameters}

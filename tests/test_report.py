@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from awkward import TABLES, impute
 from bs4 import BeautifulSoup
@@ -39,18 +40,16 @@ def test_the_page_is_whole_self_contained_and_inert(tmp_path):
     result, settings = impute(data, "linear"), dict(dict.items(matplotlib.rcParams))
     result.report(tmp_path / "out.html", f"`年齢 {{{{ 1 + 1 }}}}` ~ `{MARKUP}` + g", title=MARKUP)
     page = read(tmp_path / "out.html")
-    parts = (
-        "Methods,Analysis,Missing values,Convergence,Imputed values,Uncertainty,Calibration,Notes,Settings"
-    )
+    parts = "Methods,Analysis,Missing values,Convergence,Imputed values,Calibration,Notes,Settings"
     assert headings(page) == parts.split(",")
     assert not page(["script", "link", "iframe"])
     assert all(tag["href"].startswith("#") for tag in page(href=True))
     assert all(tag["src"].startswith("data:") for tag in page(src=True))
     assert page.title.text == page.h1.text == MARKUP
     assert {MARKUP, "年齢 {{ 1 + 1 }}", "g[T.&amp;]"} <= {cell.text for cell in page("th")}
-    assert [item.text for item in page.select(".notes li")] == result.notes
+    assert [item.text for item in page.select(".notes li")] == [note.public for note in result.notes]
     drawn = ["".join(picture.itertext()) for picture in pictures(page)]
-    assert len(drawn) == 6
+    assert len(drawn) == 5
     assert MARKUP in drawn[1]
     assert not any("patient" in text or "Known:" in text for text in [page.text, *drawn])
     assert dict(dict.items(matplotlib.rcParams)) == settings
@@ -61,7 +60,28 @@ def test_the_page_is_whole_self_contained_and_inert(tmp_path):
 def test_awkward_tables_have_reports(name, tmp_path):
     result = impute(TABLES[name]().drop(columns=["x", "y"], errors="ignore"), "biig")
     result.report(tmp_path / "out.html")
-    assert len(pictures(read(tmp_path / "out.html"))) == (5 if result.table.n_cells else 1)
+    assert len(pictures(read(tmp_path / "out.html"))) == (4 if result.table.n_cells else 1)
+
+
+def test_the_page_points_at_nobody(tmp_path):
+    rng, people = np.random.default_rng(0), np.repeat([f"Person {k:02}" for k in range(12)], 30)
+    data = pd.DataFrame({"patient": people, "load": rng.normal(4, 1, 360), "age": rng.uniform(20, 60, 360)})
+    data["income"], data["town"] = rng.normal(5e4, 9e3, 360).round(), rng.choice(["Leeds", "York"], 360)
+    data["remark"], data["record"] = [f"secret {k}" for k in range(360)], np.arange(770_001, 770_361)
+    data.loc[7, ["income", "town", "age"]], data.loc[9, "phone"] = (8734120, "Hamlet", 31.4159), "555-0199"
+    data.loc[(people == "Person 07") | (data.age < 31.4159), "load"] = np.nan
+    data.loc[30:60, ["income", "town", "patient"]] = np.nan
+    columns = {"income": bi.Column(real=[8734120], delta=1, delta_if="record != 770042")}
+    result = impute(data, "linear", columns=columns)
+    assert "Person 07" in str(result.notes) and "8.73412e+06" in str(result.notes)
+    result.report(tmp_path / "out.html", "age ~ town + patient + load", calibration=False)
+    page = read(tmp_path / "out.html")
+    text = " ".join([page.text, *("".join(picture.itertext()) for picture in pictures(page))]).replace(
+        ",", ""
+    )
+    assert "town[T.York]" in text and "Leeds" in text
+    for private in ("Person", "Hamlet", "secret", "555-0199", "7700", "8734", "8.73", "31.41"):
+        assert private not in text
 
 
 def test_a_failed_report_leaves_the_old_one(tmp_path, monkeypatch):

@@ -140,7 +140,7 @@ def test_the_value_of_otherwise_is_not_called_a_stray():
     data = bi.datasets.load("trial")
     assert not any("very far" in note for note in Table.from_frame(data, columns).notes)
     data.loc[data.cigarettes.first_valid_index(), "cigarettes"] = 5000
-    assert any("largest value lies very far" in note for note in Table.from_frame(data, columns).notes)
+    assert any("5000 lies very far" in note for note in Table.from_frame(data, columns).notes)
 
 
 def test_a_fill_does_not_overflow_the_narrow_integers_of_new_rows():

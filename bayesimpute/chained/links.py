@@ -12,6 +12,7 @@ from bayesimpute.chained.shifts import Shifter
 from bayesimpute.chained.structured import LinkMaker, structure_notes, structured
 from bayesimpute.kernels.surface import THIN
 from bayesimpute.sampling.run import Run
+from bayesimpute.table.notes import Note
 
 _NAMED_LEVELS = 3
 SUPPORTED = frozenset(
@@ -48,13 +49,13 @@ def chain_starter(plan: Plan, run: Run) -> Callable[[np.random.Generator], Chain
     return partial(_start, plan, make_link, Shifter(plan) if plan.structure.shifted else None)
 
 
-def plan_notes(plan: Plan) -> list[str]:
+def plan_notes(plan: Plan) -> list[Note]:
     """What the links decided on their own, each naming its column."""
     remarks = (note for remarks in plan.remarks for note in remarks())
     return [*structure_notes(plan), *_thin_notes(plan), *remarks]
 
 
-def _thin_notes(plan: Plan) -> Iterator[str]:
+def _thin_notes(plan: Plan) -> Iterator[Note]:
     table = plan.table
     for j in table.incomplete:
         if j not in plan.recipes or THIN not in plan.recipes[j].families:
@@ -64,7 +65,9 @@ def _thin_notes(plan: Plan) -> Iterator[str]:
         ]
         if len(levels) > _NAMED_LEVELS:
             levels[_NAMED_LEVELS:] = [f"and {len(levels) - _NAMED_LEVELS} more"]
-        yield f"{table.names[j]}: seldom observed where {', '.join(levels)}; its fills there are less certain"
+        places = f"where {', '.join(levels)}", "at some levels of other columns"
+        texts = (f"seldom observed {place}; its fills there are less certain" for place in places)
+        yield Note(table.names[j], "sparse_levels", *texts)
 
 
 def _own_or(own: LinkMaker, usual: LinkMaker, plan: Plan, j: int) -> Link:

@@ -16,6 +16,7 @@ from bayesimpute.chained.screening import thin_levels
 from bayesimpute.chained.structure import Structure
 from bayesimpute.ordering import visit_order
 from bayesimpute.table import Table
+from bayesimpute.table.notes import Note
 
 SKETCH_ROWS = 4000
 _CHUNK = 50_000
@@ -29,7 +30,7 @@ class Plan:
     codings: list[Coding]
     joint: Joint
     recipes: dict[int, Recipe] = field(default_factory=dict)
-    remarks: list[Callable[[], list[str]]] = field(default_factory=list)  # asked for notes after sampling
+    remarks: list[Callable[[], list[Note]]] = field(default_factory=list)  # asked for notes after sampling
     samples: dict[int, Sample] = field(default_factory=dict)  # one copy for all the chains
     _borrowed: dict[int, Borrowed] = field(default_factory=dict)
     _sides: dict[tuple[int, int], Recipe] = field(default_factory=dict)

@@ -26,6 +26,7 @@ from bayesimpute.sampling.pymc_route import quietly, tuning_steps
 from bayesimpute.sampling.pymc_steps import Stepper, Walker
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
+from bayesimpute.table.notes import Note
 
 _TUNING_STEPS = 300
 _COMPILING = threading.RLock()  # PyTensor's settings and caches are global
@@ -80,12 +81,16 @@ class PyMCLinks:
         self._walkers.append((table.names[j], walker))
         return walker
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         """Which columns' regressions gave NUTS trouble."""
         divergent: Counter[Hashable] = Counter()
         for name, walker in self._walkers:
             divergent[name] += walker.divergences
-        return sorted(f"{name}: {count} steps of NUTS diverged" for name, count in divergent.items() if count)
+        return sorted(
+            Note(name, "diverged", f"{count} steps of NUTS diverged")
+            for name, count in divergent.items()
+            if count
+        )
 
 
 def rough_state(plan: Plan) -> State:

@@ -18,6 +18,7 @@ from bayesimpute.chained.ruled import cluster_given, settle
 from bayesimpute.kernels.logits import draw_levels
 from bayesimpute.sampling.posterior import Posterior
 from bayesimpute.table import Field
+from bayesimpute.table.notes import Note
 from bayesimpute.table.rules import Rule
 
 
@@ -121,7 +122,7 @@ def read_delta(field: Field) -> np.ndarray:
     return np.array(_number(name, delta))
 
 
-def shift_note(field: Field) -> str:
+def shift_note(field: Field, incomplete: bool) -> Note:
     delta, levels = field.spec.delta, field.levels
     if levels is None:
         limited = ", but not past a bound" if np.isfinite(field.bounds).any() else ""
@@ -132,7 +133,8 @@ def shift_note(field: Field) -> str:
     else:
         how = f"by {delta} in the log-odds of {levels.tolist()[1]!r}" + (" or any higher" * (len(levels) > 2))
     rows = f", where {field.spec.delta_if}" if field.spec.delta_if else ""
-    return f"{field.name}: not missing at random; fills are shifted {how}{rows}"
+    start, end = "not missing at random; fills are shifted", "" if incomplete else "; but it has no gaps"
+    return Note(field.name, "delta", f"{start} {how}{rows}{end}", f"{start} by delta{end}")
 
 
 def _number(name: object, value: object) -> float:

@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesimpute.chained import clusters
 from bayesimpute.table import Table
+from bayesimpute.table.notes import Note
 from bayesimpute.table.rules import Reader, Rules
 
 _DISAGREEMENT = 0.1  # standard deviations between an observed value and its `derive`; more than rounding
@@ -31,7 +32,7 @@ class Structure:
         self.group = clusters.group_field(table)
         self.active = bool(self.rules.order) or self.group is not None
         self.known = table.values.copy() if self.active else table.values
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.usual: set[int] = set()
         self.cluster_level: list[int] = []
         self._responses: dict[int, np.ndarray] = {}
@@ -92,20 +93,15 @@ class Structure:
             raise ValueError(
                 f"{rule.where} holds in no row where the column is observed. Check the condition."
             )
-        self.notes.append(
-            f"{field.name}: {np.count_nonzero(blank & sure & ~applies)} gaps do not apply and get "
-            f"{field.spec.otherwise!r}"
-            + (
-                f"; for {count} more, that depends on imputed values"
-                if (count := (blank & ~sure).sum())
-                else ""
-            )
+        text = (
+            f"{np.count_nonzero(blank & sure & ~applies)} gaps do not apply and get {field.spec.otherwise!r}"
         )
+        if count := (blank & ~sure).sum():
+            text += f"; for {count} more, that depends on imputed values"
+        self.notes.append(Note(field.name, "not_applicable", text))
         if count := np.count_nonzero(sure & ~applies & ~blank & ~other):
-            self.notes.append(
-                f"{field.name}: {count} observed values lie in rows where only_if is false; they are kept, "
-                "but not learnt from"
-            )
+            text = f"{count} observed values lie in rows where only_if is false"
+            self.notes.append(Note(field.name, "against_rule", f"{text}; they are kept, but not learnt from"))
         return applies
 
     def _derive(self, j: int, applies: np.ndarray) -> None:
@@ -121,27 +117,36 @@ class Structure:
                 f"{reader.label(rows[~blank][apart][0])!r}. Correct the expression, or blank the column to "
                 "have all of it computed."
             )
-        self.notes.append(f"{field.name}: computed as {field.spec.derive}")
+        self.notes.append(
+            Note(field.name, "derived", f"computed as {field.spec.derive}", "computed by its rule")
+        )
         if apart.any():
-            self.notes.append(
-                f"{field.name}: {apart.sum()} observed values disagree with derive, and are kept"
-            )
+            text = f"{apart.sum()} observed values disagree with derive, and are kept"
+            self.notes.append(Note(field.name, "against_rule", text))
         if count := np.count_nonzero(~sure & applies & ~np.isnan(values)):
+            text = f"observed in {count} rows where a column that it reads is missing"
             self.notes.append(
-                f"{field.name}: observed in {count} rows where a column that it reads is missing; those "
-                "fills are made to agree with it where they can"
+                Note(field.name, "solved", f"{text}; those fills are made to agree with it where they can")
             )
 
     def _find_cluster_level(self, group: int) -> None:
         table = self.table
         codes, count = table.values[group].astype(np.intp), table.fields[group].n_levels
         name = table.names[group]
-        self.notes.append(f"{name}: {count} clusters, with random intercepts and cluster means as predictors")
+        self.notes.append(
+            Note(
+                name, "clusters", f"{count} clusters, with random intercepts and cluster means as predictors"
+            )
+        )
         for j, field in enumerate(table.fields):
             if j == group or not clusters.is_cluster_level(codes, values := self.responses(j)):
                 continue
             self.cluster_level.append(j)
-            self.notes.append(f"{field.name}: constant within each {name}, so it has one value a cluster")
+            self.notes.append(
+                Note(
+                    field.name, "cluster_level", f"constant within each {name}, so it has one value a cluster"
+                )
+            )
             if j not in self.derived:
                 shared = clusters.cluster_values(codes, values, count)[codes]
                 self.known[j] = np.where(np.isnan(self.known[j]), shared, self.known[j])

@@ -13,6 +13,7 @@ from bayesimpute.chained.plan import Plan
 from bayesimpute.chained.ruled import ClusterLink, DerivedLink, GatedLink
 from bayesimpute.chained.shifts import shift_note
 from bayesimpute.sampling.posterior import CellSummary
+from bayesimpute.table.notes import Note
 from bayesimpute.table.rules import Reader
 
 LinkMaker = Callable[[Plan, int], Link]
@@ -44,13 +45,15 @@ def _wrapped(make: LinkMaker, plan: Plan, j: int) -> Link:
     return GatedLink(link) if j in structure.gated else link
 
 
-def structure_notes(plan: Plan) -> list[str]:
+def structure_notes(plan: Plan) -> list[Note]:
     table, notes = plan.table, list(plan.structure.notes)
     for j, field in enumerate(table.fields):
         if field.spec.method == "pmm" and field.levelled:
-            notes.append(f"{field.name}: needs no matching, as only its observed levels are ever drawn")
+            notes.append(
+                Note(field.name, "unmatched", "needs no matching, as only its observed levels are ever drawn")
+            )
         if field.spec.delta is not None:
-            notes.append(shift_note(field) + ("" if j in table.incomplete else "; but it has no gaps"))
+            notes.append(shift_note(field, j in table.incomplete))
     return notes
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from bayesimpute.kernels.class_cells import Places
 from bayesimpute.kernels.row_state import GAP, SEEN, UNDER_MASS, Expected, Rows
 from bayesimpute.table import Field, Table
+from bayesimpute.table.notes import Note
 
 FEW_VALUES = 4
 END_PILE_SHARE, INNER_PILE_SHARE, PILE_COUNT, PILE_RATIO = 0.03, 0.3, 5, 3.0
@@ -147,13 +148,13 @@ class RowCoding:
         factors = [names[j] for j in self.factors]
         return {"number": numbers, "factor": factors, "level": levels}
 
-    def notes(self) -> tuple[str, ...]:
-        return tuple(
-            f"{self.table.names[j]}: modelled with point masses at "
-            + ", ".join(_shown(self.table.fields[j], values[~np.isnan(values)]))
-            + ("" if j in self.numbers else ", and no other value")
-            for j, values in self.masses.items()
-        )
+    def notes(self) -> tuple[Note, ...]:
+        notes, start = [], "modelled with point masses"
+        for j, values in self.masses.items():
+            masses = ", ".join(_shown(self.table.fields[j], values[~np.isnan(values)]))
+            only = "" if j in self.numbers else ", and no other value"
+            notes.append(Note(self.table.names[j], "point_masses", f"{start} at {masses}{only}", start))
+        return tuple(notes)
 
     def _level_names(self, j: int) -> list[str]:
         field = self.table.fields[j]

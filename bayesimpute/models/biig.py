@@ -18,6 +18,7 @@ from bayesimpute.sampling.progress import progress_bar
 from bayesimpute.sampling.run import Run, is_positive, is_whole
 from bayesimpute.sampling.single_pass import Plan
 from bayesimpute.table import Column, Table
+from bayesimpute.table.notes import Note
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -104,7 +105,7 @@ class BIIG(Model):
         plan = self._plan(table, run.seed)
         cells = np.empty((run.m, table.n_cells), cell_precision(table, run.m))
         parameters: dict[str, np.ndarray] = {}
-        notes: list[str] = []
+        notes: list[Note] = []
         with progress_bar(run.m, run.progress, "table") as bar:
             summary = plan.point()
             if run.sampler == "pymc":
@@ -208,7 +209,7 @@ def _posterior(table: Table, cells: np.ndarray, summary: CellSummary) -> Posteri
     return Posterior(cells[None], spaced(1, len(cells), len(cells)), summary, trace)
 
 
-def _draw_by_pymc(plan: Plan, run: Run, cells: np.ndarray) -> tuple[dict[str, np.ndarray], list[str]]:
+def _draw_by_pymc(plan: Plan, run: Run, cells: np.ndarray) -> tuple[dict[str, np.ndarray], list[Note]]:
     """One NUTS chain a step, over the tables of all passes at once. Its last draw serves them all."""
     from bayesimpute.graphs.biig import tables_model
     from bayesimpute.sampling.pymc_route import sample_trace
@@ -224,7 +225,9 @@ def _draw_by_pymc(plan: Plan, run: Run, cells: np.ndarray) -> tuple[dict[str, np
             )
             tables = trace["posterior"]["tables"].to_numpy()[0, -1]
             if divergent := int(trace["sample_stats"]["diverging"].sum()):
-                notes.append(f"{plan.table.names[step.column]}: {divergent} draws of NUTS diverged")
+                notes.append(
+                    Note(plan.table.names[step.column], "diverged", f"{divergent} draws of NUTS diverged")
+                )
         parameters[f"tables_{step.column}"] = tables[None]
         return tables
 
@@ -257,12 +260,12 @@ def _labels(plan: Plan, step: Step) -> tuple[list[str], list[str]]:
     return entries, [f"{names[step.column]} = {name}" for name in _bin_names(plan, step.column)]
 
 
-def _notes(plan: Plan) -> tuple[str, ...]:
+def _notes(plan: Plan) -> tuple[Note, ...]:
     notes = []
     for place, j in enumerate(plan.visited(plan.table), 1):
         size = plan.bins[j].size
         binned = "" if plan.bins[j].levelled else f", in {size} bins"
         if size == 1:
             binned = ", in one bin, so without regard to the other columns"
-        notes.append(f"{plan.table.names[j]}: filled at step {place} of the pass{binned}")
+        notes.append(Note(plan.table.names[j], "visited", f"filled at step {place} of the pass{binned}"))
     return tuple(notes)

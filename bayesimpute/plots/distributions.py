@@ -1,6 +1,6 @@
 """Imputed values beside observed ones: a column at a time, or one column against another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,13 @@ _FEWEST_FOR_BAND = 30  # cells in a table; with fewer, its histogram is all spik
 _MOST_POINTS = 1500
 
 
-def plot_distributions(table: Table, posterior: Posterior, fields: Sequence[int] | None) -> Chart:
+def plot_distributions(
+    table: Table,
+    posterior: Posterior,
+    fields: Sequence[int] | None,
+    open_levels: Callable[[int], np.ndarray] | None = None,
+) -> Chart:
+    """With `open_levels`, only those are named, and the few most extreme numbers are not shown."""
     caption = (
         f"The imputed values of all {counted(len(posterior.chosen), 'table')} together. They may rightly "
         "differ from the observed ones when the rows with gaps differ from the rest: look for values that "
@@ -46,14 +52,27 @@ def plot_distributions(table: Table, posterior: Posterior, fields: Sequence[int]
             if any(map(len, applying[1:])):
                 (seen, *tables), detail = applying, f"values other than {field.spec.otherwise}"
         if field.levelled:
-            _draw_levels(ax, field, seen, tables, across)
+            _draw_levels(ax, field, seen, tables, across, open_levels(j) if open_levels else None)
+        elif open_levels:
+            seen, *tables = _without_extremes(seen, tables)
+            _draw_numbers(ax, field, seen, tables, across, extremes=False)
         else:
             _draw_numbers(ax, field, seen, tables, across)
         canvas.name_panel(ax, field.name, detail, across)
     return figure
 
 
-def _draw_numbers(ax: Axes, field: Field, seen: np.ndarray, tables: list[np.ndarray], across: int) -> None:
+def _without_extremes(seen: np.ndarray, tables: list[np.ndarray]) -> list[np.ndarray]:
+    """The observed values with the outermost few moved in to the next, and the imputed ones."""
+    if len(seen) < 2 * scales.FEWEST_SHARING:
+        return [seen[:0], *tables]
+    low, high = np.sort(seen)[[scales.FEWEST_SHARING - 1, -scales.FEWEST_SHARING]]
+    return [np.clip(seen, low, high), *tables]
+
+
+def _draw_numbers(
+    ax: Axes, field: Field, seen: np.ndarray, tables: list[np.ndarray], across: int, extremes: bool = True
+) -> None:
     filled = np.concatenate(tables)
     low, high = scales.extent([seen, filled])
     count = int(np.clip(2.5 * min(len(seen) or np.inf, len(filled)) ** (1 / 3), 8, 40))
@@ -78,16 +97,18 @@ def _draw_numbers(ax: Axes, field: Field, seen: np.ndarray, tables: list[np.ndar
         ]
         if beyond
     ]
-    if ends:
+    if ends and extremes:
         ax.set_xlabel(f"end bin: {ends[0]}" if len(ends) == 1 else f"end bins: {ends[0]},\n{ends[1]}", size=7)
 
 
-def _draw_levels(ax: Axes, field: Field, seen: np.ndarray, tables: list[np.ndarray], across: int) -> None:
+def _draw_levels(
+    ax: Axes, field: Field, seen: np.ndarray, tables: list[np.ndarray], across: int, named: np.ndarray | None
+) -> None:
     filled = np.concatenate(tables)
     weights = sum(
         np.bincount(codes, minlength=field.n_levels) / max(len(codes), 1) for codes in (seen, filled)
     )
-    bars = scales.level_bars(field, np.asarray(weights))
+    bars = scales.level_bars(field, np.asarray(weights), named)
     places = np.arange(len(bars.names))
     ax.barh(places, bars.shares(seen), 0.74, color=canvas.OBSERVED_FILL, linewidth=0)
     lower, upper = np.quantile([bars.shares(codes) for codes in tables], _BAND, axis=0)

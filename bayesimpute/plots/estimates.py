@@ -46,7 +46,7 @@ def unimputed(table: Table, posterior: Posterior) -> pd.DataFrame:
     return frame
 
 
-def complete_cases(data: pd.DataFrame, pooled: Pooled) -> tuple[pd.DataFrame | None, str]:
+def complete_cases(data: pd.DataFrame, pooled: Pooled, notes: bool) -> tuple[pd.DataFrame | None, str]:
     """The analysis of the rows that need no imputing, if it can be had, and a sentence on it."""
     if pooled.formula is None:
         return None, "Complete cases are fitted only for a formula."
@@ -58,20 +58,22 @@ def complete_cases(data: pd.DataFrame, pooled: Pooled) -> tuple[pd.DataFrame | N
         return None, "The complete cases are too few to fit this model."
     rows = int(fit["rows"].iloc[0])
     remark = f"Complete cases keep {rows:,} of {len(data):,} rows ({percent(rows / len(data))})."
-    return fit, " ".join([remark, *(f"Of their fit: {note}" for note in fit.attrs.get("notes", ())[:1])])
+    return fit, " ".join(
+        [remark, *(f"Of their fit: {note}" for note in fit.attrs.get("notes", ())[: int(notes)])]
+    )
 
 
 def plot_estimates(
-    data: pd.DataFrame, pooled: Pooled, terms: list[object] | None, ratios: bool | None
+    data: pd.DataFrame, pooled: Pooled, terms: list[object] | None, ratios: bool | None, notes: bool = True
 ) -> Chart:
-    """A forest plot, with each interval also written out."""
+    """A forest plot, with each interval also written out. Its caption can repeat the fit's `notes`."""
     ratio = _RATIOS.get(pooled.family or "")
     if ratios and ratio is None:
         pooled.ratios()  # refuses a model that has none
     ratio = None if ratios is False else ratio or ("Ratio" if ratios else None)
     shown, caption = _terms(pooled, terms)
     fits = {"imputed": pd.DataFrame(pooled.summary())}
-    complete, remark = complete_cases(data, pooled)
+    complete, remark = complete_cases(data, pooled, notes)
     if complete is not None:
         fits["complete cases"] = pd.DataFrame(complete)
     series = [
@@ -82,7 +84,7 @@ def plot_estimates(
     ]
     caption = f"95% intervals, pooled over {pooled.m} tables. {remark}{caption}"
     caption += " FMI is the fraction of the information that is missing."
-    caption = " ".join([caption, *pooled.notes])
+    caption = " ".join([caption, *(pooled.notes if notes else ())])
     if pooled.formula:
         caption = f"{canvas.clipped(pooled.formula, 150)}. {caption}"
     key = [canvas.stroke(one.label, one.colour, marker=one.marker, markersize=4.5) for one in series]

@@ -75,7 +75,7 @@ def hold_out(result: "Imputations", share: float, max_rows: int | None, new_rows
         else:
             again = type(result).draw(masked, result.model, replace(result.run, m=TABLES, seed=seed))
     columns = [_check(table, again, j, np.flatnonzero(at), rng) for j, at in enumerate(scored) if at.any()]
-    settled = not any(UNSETTLED in note for note in again.posterior.notes)
+    settled = not any(note.code == "unsettled" for note in again.posterior.notes)
     return Holdout(columns, share, table.n_rows, settled)
 
 

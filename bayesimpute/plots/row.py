@@ -18,16 +18,15 @@ def fullest_row(table: Table) -> int:
     return int((partial if partial.any() else gaps).argmax())
 
 
-def plot_row(table: Table, posterior: Posterior, position: int, anonymous: bool = False) -> Chart:
-    """A panel for each filled cell. If `anonymous`, the row's label and known values are left out."""
+def plot_row(table: Table, posterior: Posterior, position: int) -> Chart:
+    """A panel for each filled cell."""
     gaps = np.isnan(table.values[:, position])
     fields = np.flatnonzero(gaps)[:MOST_CELLS].tolist()
-    name = "One row" if anonymous else f"Row {canvas.clipped(_label(table, position), 40)}"
+    name = f"Row {canvas.clipped(_label(table, position), 40)}"
     caption = "What each gap could hold, beside the column's observed values in the other rows."
     if len(fields) < gaps.sum():
         caption += f" The first {len(fields)} gaps are shown."
-    if not anonymous:
-        caption += f" {_known(table, position)}"
+    caption += f" {_known(table, position)}"
     key = [canvas.swatch("observed in other rows", canvas.OBSERVED_FILL)]
     key.append(canvas.swatch(f"this row, in the {counted(len(posterior.chosen), 'table')}", canvas.IMPUTED))
     key.append(

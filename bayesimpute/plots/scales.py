@@ -10,10 +10,12 @@ from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, num2date
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from bayesimpute.plots.canvas import counted
 from bayesimpute.sampling.posterior import Posterior
 from bayesimpute.table import Field, Table
 
 MOST_LEVELS = 8
+FEWEST_SHARING = 5  # rows; a value that fewer have could point to a person
 _FENCE = 2.5  # an axis ends this many times the central 80% of the values beyond that 80%
 _DATE_STYLES = ((3e7, "%Y"), (2.4e6, "%b %Y"), (8e4, "%Y-%m-%d"), (59, "%d %b %H:%M"), (0, "%H:%M:%S"))
 _DURATIONS = (("d", 86400.0), ("h", 3600.0), ("min", 60.0), ("s", 1.0))
@@ -74,19 +76,25 @@ class Bars(NamedTuple):
         return np.bincount(self.of_level[codes.ravel()], minlength=len(self.names)) / max(codes.size, 1)
 
 
-def level_bars(field: Field, weights: np.ndarray) -> Bars:
-    """A bar a level. Of many, ordered ones merge with neighbours, and others give way to the heaviest."""
+def level_bars(field: Field, weights: np.ndarray, named: np.ndarray | None = None) -> Bars:
+    """A bar a level. Of many, ordered ones merge with neighbours, and others give way to the heaviest.
+
+    Levels that are not to be `named` go among the others.
+    """
     names, count = level_names(field), field.n_levels
-    if count <= MOST_LEVELS:
+    named = np.ones(count, bool) if named is None else named
+    if count <= MOST_LEVELS and named.all():
         return Bars(names, np.arange(count))
-    if field.kind == "ordinal":
+    if field.kind == "ordinal" and named.all():
         step = -(-count // MOST_LEVELS)
         runs = [names[start : start + step] for start in range(0, count, step)]
         return Bars([f"{r[0]} to {r[-1]}" if r[1:] else r[0] for r in runs], np.arange(count) // step)
-    kept = np.argsort(-weights, kind="stable")[: MOST_LEVELS - 1]
+    kept = np.argsort(-weights, kind="stable")
+    kept = kept[named[kept]][: MOST_LEVELS - 1]
+    kept = np.sort(kept) if field.kind == "ordinal" else kept
     of_level = np.full(count, len(kept))
     of_level[kept] = np.arange(len(kept))
-    return Bars([*(names[code] for code in kept), f"{count - len(kept)} others"], of_level)
+    return Bars([*(names[code] for code in kept), counted(count - len(kept), "other")], of_level)
 
 
 def level_names(field: Field) -> list[str]:

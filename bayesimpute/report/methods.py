@@ -9,6 +9,7 @@ from bayesimpute.plots.canvas import counted, percent
 from bayesimpute.plots.patterns import missing_cells
 from bayesimpute.plots.traces import independent_passes
 from bayesimpute.pooling import Pooled
+from bayesimpute.report.disclosure import Disclosure
 from bayesimpute.report.models import describe_model
 from bayesimpute.report.wording import MOST_NAMED, joined, named, number, was
 from bayesimpute.sampling.convergence import unsettled
@@ -65,9 +66,19 @@ def _data(table: Table) -> Iterator[str]:
     else:
         most = joined(each[:3])
         yield f"Values were missing in {len(order):,} of {len(shares):,} variables, most often in {most}."
+    disclosure = Disclosure(table)
     for name, spec in table.columns.items():
         if spec.missing:
-            yield f"In {name}, {joined(map(number, spec.missing))} {was(spec.missing)} treated as missing."
+            codes = dict.fromkeys(
+                _code(code) if disclosure.shared(name, code) else "a rare value" for code in spec.missing
+            )
+            yield f"In {name}, {joined(codes)} {was(codes)} treated as missing."
+        if spec.blank is not None:
+            yield f"In {name}, a blank was taken to mean {number(spec.blank)}."
+
+
+def _code(code: object) -> str:
+    return number(code).strip() or "empty text"
 
 
 def _overview(result: "Imputations") -> str:
@@ -88,19 +99,20 @@ def _variables(table: Table) -> str:
 
 
 def _column_settings(table: Table) -> Iterator[str]:
-    fields = [table.fields[j] for j in table.incomplete]
+    fields, rule = [table.fields[j] for j in table.incomplete], Disclosure(table).rule
     for field in fields:
         name, spec = field.name, field.spec
         if spec.predictors is not None:
             yield f"The predictors of {name} were limited to {joined(spec.predictors or ['an intercept'])}."
         if spec.derive:
-            yield f"Missing values of {name} were computed as {spec.derive} (passive imputation)."
+            yield f"Missing values of {name} were computed as {rule(spec.derive)} (passive imputation)."
         if spec.only_if:
-            yield f"Where {spec.only_if} did not hold, missing values of {name} were set to {spec.otherwise}."
+            condition = rule(spec.only_if)
+            yield f"Where {condition} did not hold, missing values of {name} were set to {spec.otherwise}."
         if spec.bounds is not None and (limits := _limits(*spec.bounds)) and not spec.derive:
             yield f"Draws of {name} were restricted to {limits}."
         if spec.delta is not None:
-            yield _shift(field)
+            yield _shift(field, f" where {rule(spec.delta_if)}" if spec.delta_if else "")
     if matched := [field.name for field in fields if field.spec.method == "pmm"]:
         yield f"Predictive mean matching limited {named(matched)} to observed values."
     drawn = [field for field in fields if not field.spec.derive]
@@ -116,8 +128,8 @@ def _limits(low: object, high: object) -> str:
     return f"values of {' and '.join(given)}" if given else ""
 
 
-def _shift(field: Field) -> str:
-    delta, where = field.spec.delta, f" where {field.spec.delta_if}" if field.spec.delta_if else ""
+def _shift(field: Field, where: str) -> str:
+    delta = field.spec.delta
     if isinstance(delta, Mapping):
         amounts = joined(f"{number(shift)} for {level}" for level, shift in delta.items())
         change = f"the log-odds of the imputed levels of {field.name} were shifted by {amounts}"

@@ -114,8 +114,8 @@ def _compatibility(result: "Imputations", drawn: list[Hashable]) -> tuple[list[s
         return [], []
     formula, notes = Formula.parse(result.run.analysis, result.table.frame.columns), result.posterior.notes
     exact, rough = (
-        [name for name in drawn if any(note.startswith(f"{name}: drawn {how}") for note in notes)]
-        for how in ("compatible", "by its usual")
+        [name for name in drawn if any((note.column, note.code) == (name, how) for note in notes)]
+        for how in ("compatible", "approximate")
     )
     sentences = []
     if exact:

@@ -15,18 +15,19 @@ import pandas as pd
 
 from bayesimpute.files.atomic import check_destination, replacing
 from bayesimpute.plots.calibration import overconfident
-from bayesimpute.plots.canvas import Chart, percent
+from bayesimpute.plots.canvas import Chart, counted, percent
+from bayesimpute.plots.distributions import plot_distributions
+from bayesimpute.plots.estimates import MOST_TERMS, plot_estimates, unimputed
 from bayesimpute.plots.menu import pooled_analysis
 from bayesimpute.plots.patterns import missing_cells
-from bayesimpute.plots.row import fullest_row, plot_row
 from bayesimpute.plots.traces import independent_passes
 from bayesimpute.pooling import Pooled
 from bayesimpute.pooling.display import rounded
+from bayesimpute.report.disclosure import Disclosure
 from bayesimpute.report.methods import analysed, methods_paragraph
 from bayesimpute.report.wording import named
 from bayesimpute.sampling.convergence import unsettled
 from bayesimpute.version import __version__
-from bayesimpute.views.display import notable
 
 if TYPE_CHECKING:
     from bayesimpute.imputations import Imputations
@@ -55,15 +56,14 @@ def write_report(
     wanted = analysis is not None or (result.run.analysis is not None and len(result) > 1)
     pooled = pooled_analysis(result, analysis, family) if wanted else None
     result = analysed(result, pooled)
-    plot, findings = result.plot, _findings(result)
+    plot, findings, disclosure = result.plot, _findings(result), Disclosure(result.table)
     sections = [Section("Missing values", plot.patterns(), _columns(result))]
     if pooled is not None:
-        sections.insert(0, _analysis(result, pooled))
-        findings += _analysis_findings(pooled)
+        sections.insert(0, _analysis(result, pooled, disclosure))
+        findings += _analysis_findings(pooled, disclosure)
     if result.table.n_cells:
-        row = plot_row(result.table, result.posterior, fullest_row(result.table), anonymous=True)
-        sections += [Section("Convergence", plot.traces()), Section("Imputed values", plot.distributions())]
-        sections.append(Section("Uncertainty", row))
+        imputed = plot_distributions(result.table, result.posterior, None, disclosure.open_levels)
+        sections += [Section("Convergence", plot.traces()), Section("Imputed values", imputed)]
         if calibration:
             sections.append(checked := _calibration(result))
             if checked.figure is not None and checked.figure.table is not None:
@@ -75,8 +75,8 @@ def write_report(
         findings=findings,
         methods=methods_paragraph(result, pooled),
         sections=sections,
-        notes=result.notes,
-        settings=_settings(result),
+        notes=[note.public for note in result.notes],
+        settings=_settings(result, disclosure),
     )
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
@@ -111,19 +111,21 @@ def _facts(result: "Imputations") -> list[tuple[str, str]]:
 
 
 def _findings(result: "Imputations") -> list[str]:
-    notes = notable(result.notes)
+    notes = [note.public for note in result.notes if not note.routine]
     if len(notes) > _MOST_FINDINGS:
         return [*notes[:_MOST_FINDINGS], f"{len(notes) - _MOST_FINDINGS:,} more are listed under Notes."]
     return notes
 
 
-def _analysis_findings(pooled: Pooled) -> list[str]:
+def _analysis_findings(pooled: Pooled, disclosure: Disclosure) -> list[str]:
     needed = pooled.imputations_needed()
     advice = (
         f"For standard errors that repeat to within 5% from seed to seed, use m = {needed}, not {pooled.m}."
     )
     fresh = ["The whole page describes the tables that were drawn afresh."] * (pooled.redrawn is not None)
-    return [*pooled.notes, *fresh, *[advice] * (needed > pooled.m)]
+    withheld = "A note on the analysis names a person or a rare level, and is in pooled.notes."
+    notes = dict.fromkeys(note if disclosure.open_remark(note) else withheld for note in pooled.notes)
+    return [*notes, *fresh, *[advice] * (needed > pooled.m)]
 
 
 def _calibration_findings(summary: pd.DataFrame) -> list[str]:
@@ -133,11 +135,19 @@ def _calibration_findings(summary: pd.DataFrame) -> list[str]:
     )
 
 
-def _analysis(result: "Imputations", pooled: Pooled) -> Section:
+def _analysis(result: "Imputations", pooled: Pooled, disclosure: Disclosure) -> Section:
     names = {"se": "SE", "fmi": "FMI", "mc_error": "MC error"}
     table = rounded(pooled.summary()).rename(columns=names).rename_axis("term")
-    remark = "Coefficients are on the scale of the linear predictor, with 95% limits. MC is Monte Carlo."
-    return Section("Analysis", result.plot.estimates(pooled), table, (remark,) if pooled.formula else ())
+    remarks = ["Coefficients are on the scale of the linear predictor, with 95% limits. MC is Monte Carlo."]
+    remarks, terms = remarks * bool(pooled.formula), None
+    if not all(shown := [disclosure.open_term(term) for term in pooled.terms]):
+        table = table[shown]
+        terms = list(table.index[:MOST_TERMS])
+        remarks.append(f"Left out: {counted(shown.count(False), 'term')} of single people or rare levels.")
+    if table.empty:
+        return Section("Analysis", remarks=tuple(remarks))
+    figure = plot_estimates(unimputed(result.table, result.posterior), pooled, terms, None, notes=False)
+    return Section("Analysis", figure, table, tuple(remarks))
 
 
 def _columns(result: "Imputations") -> pd.DataFrame:
@@ -164,8 +174,9 @@ def _columns(result: "Imputations") -> pd.DataFrame:
 def _calibration(result: "Imputations") -> Section:
     try:
         figure = result.plot.calibration()
-    except ValueError as error:
-        return Section("Calibration", remarks=(f"Known cells could not be imputed again. {error}",))
+    except ValueError:  # its message may name a row
+        remark = "Known cells could not be imputed again; result.plot.calibration() says why."
+        return Section("Calibration", remarks=(remark,))
     assert figure.table is not None
     found = figure.table
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -186,7 +197,7 @@ def _calibration(result: "Imputations") -> Section:
     return Section("Calibration", figure, pd.DataFrame(shown).rename_axis("column"), remarks)
 
 
-def _settings(result: "Imputations") -> Iterator[tuple[str, str]]:
+def _settings(result: "Imputations", disclosure: Disclosure) -> Iterator[tuple[str, str]]:
     run = result.run
     yield "model", repr(result.model)
     asked = {"m": run.m, "chains": run.chains}
@@ -196,5 +207,5 @@ def _settings(result: "Imputations") -> Iterator[tuple[str, str]]:
         }
     yield "run", ", ".join(f"{name}={value!r}" for name, value in asked.items() if value is not None)
     for name, spec in result.table.columns.items():
-        given = ((key, getattr(value, "__name__", repr(value))) for key, value in spec.given().items())
+        given = ((key, disclosure.setting(name, key, value)) for key, value in spec.given().items())
         yield f"column {name}", f"Column({', '.join(f'{key}={text}' for key, text in given)})"

@@ -16,6 +16,7 @@ from bayesimpute.sampling.posterior import Posterior, cell_precision, column_edg
 from bayesimpute.sampling.progress import progress_bar
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
+from bayesimpute.table.notes import Note
 
 UNSETTLED = "did not settle"
 _INTERVAL_BYTES = 400e6  # for the draws behind the cells' intervals
@@ -147,7 +148,7 @@ def run_chains(
                     rest(set(np.compress(resting, table.incomplete).tolist()), every)
     names = [table.names[j] for j, lags in zip(table.incomplete, lagging, strict=True) if lags]
     advice = f"{UNSETTLED} in {each * thin} sweeps a chain; see diagnostics(), and raise max_sweeps"
-    return _collect(recorders, table, run.m, trace, tuple(f"{name}: {advice}" for name in names))
+    return _collect(recorders, table, run.m, trace, tuple(Note(name, "unsettled", advice) for name in names))
 
 
 def _advance_all(
@@ -179,7 +180,7 @@ def worker_count(n_jobs: int | None) -> int:
 
 
 def _collect(
-    recorders: list[_Recorder], table: Table, m: int, trace: np.ndarray, notes: tuple[str, ...]
+    recorders: list[_Recorder], table: Table, m: int, trace: np.ndarray, notes: tuple[Note, ...]
 ) -> Posterior:
     for recorder in recorders:
         recorder.chain = None

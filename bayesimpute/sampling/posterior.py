@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesimpute.kernels.recording import summarise_columns
 from bayesimpute.table import Table
+from bayesimpute.table.notes import Note
 
 _DOUBLE_PRECISION_CELLS = 40e6
 
@@ -33,7 +34,7 @@ class Posterior:
     parameters: dict[str, np.ndarray] = field(default_factory=dict)  # each [chain, draw, ...]
     statistics: dict[str, np.ndarray] = field(default_factory=dict)  # each [chain, draw]
     fixed: dict[str, np.ndarray] = field(default_factory=dict)  # what the model worked out once
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def table_cells(self, k: int) -> np.ndarray:
         return self.cells[self.chosen[k, 0], self.chosen[k, 1]]

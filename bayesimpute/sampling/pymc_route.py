@@ -18,6 +18,7 @@ from bayesimpute.sampling.posterior import Posterior
 from bayesimpute.sampling.progress import progress_bar, say_once
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
+from bayesimpute.table.notes import Note
 
 _STATISTICS = ("lp", "diverging", "energy", "step_size", "tree_depth", "n_steps", "acceptance_rate")
 _FEWEST_TUNING_STEPS = 20
@@ -124,9 +125,11 @@ def to_posterior(trace: Any, table: Table, m: int) -> Posterior:
     statistics = {name: values for name, values in statistics.items() if values.ndim == 2}
     advice = f"{UNSETTLED} in {draws.sizes['draw']} draws a chain; see diagnostics(), and draw more"
     lagging = zip(table.incomplete, unsettled(posterior.trace, m), strict=True) if table.n_cells else ()
-    notes = [f"{table.names[j]}: {advice}" for j, lags in lagging if lags]
+    notes = [Note(table.names[j], "unsettled", advice) for j, lags in lagging if lags]
     if divergent := int(np.sum(statistics.get("diverging", 0))):
-        notes.append(f"all columns: {divergent} of {statistics['diverging'].size} draws of NUTS diverged")
+        notes.append(
+            Note(None, "diverged", f"{divergent} of {statistics['diverging'].size} draws of NUTS diverged")
+        )
     return replace(posterior, parameters=parameters, statistics=statistics, notes=tuple(notes))
 
 

@@ -16,7 +16,9 @@ from bayesimpute.sampling.posterior import CellSummary, Posterior
 from bayesimpute.sampling.run import Run
 from bayesimpute.storage import container
 from bayesimpute.storage.coding import Encoder, decode
+from bayesimpute.storage.format_1 import as_notes
 from bayesimpute.table import Column, Field, Table, codebook
+from bayesimpute.table.notes import Note
 from bayesimpute.table.units import Units
 
 
@@ -34,7 +36,8 @@ class UnsavedFunction:
 
 
 _RECORDS = {
-    record.__name__: record for record in (CellSummary, Column, Field, Posterior, Run, Units, UnsavedFunction)
+    record.__name__: record
+    for record in (CellSummary, Column, Field, Note, Posterior, Run, Units, UnsavedFunction)
 }
 
 
@@ -109,8 +112,12 @@ def load(path: str | os.PathLike[str]) -> tuple[Table, Posterior, Model, Run]:
         if parts.get("codebook"):
             parts["table"]["frame"].attrs[codebook.KEY] = parts["codebook"]
         uncoded = Table(**parts["table"], values=np.empty(0), source=_polars(parts["polars"]))
-        table = replace(uncoded, values=uncoded.like(uncoded.frame).values)
-        return table, parts["posterior"], named_model(parts["model"], **parts["settings"]), parts["run"]
+        names, posterior = uncoded.frame.columns, parts["posterior"]
+        table = replace(
+            uncoded, values=uncoded.like(uncoded.frame).values, notes=as_notes(uncoded.notes, names)
+        )
+        posterior = replace(posterior, notes=as_notes(posterior.notes, names))
+        return table, posterior, named_model(parts["model"], **parts["settings"]), parts["run"]
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise container.damaged(file) from error
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bayesimpute.table.field import Field
+from bayesimpute.table.notes import Note
 from bayesimpute.table.rules import Reader, Rules
 from bayesimpute.table.table import Table
 
@@ -14,7 +15,7 @@ _CHANCE = 0.001  # of a false note for a column that is missing completely at ra
 _SCREENED_ROWS, _PROBES = 20_000, 30
 
 
-def extrapolation_notes(table: Table) -> list[str]:
+def extrapolation_notes(table: Table) -> list[Note]:
     """A note for each column with many gaps beyond the range, of some other column, that it was seen in.
 
     Only the ends of each column, and a few rows of each level, are looked at, until one of them is all gaps.
@@ -44,10 +45,10 @@ def extrapolation_notes(table: Table) -> list[str]:
         gaps, seen = _filled_rows(table, j), ~np.isnan(table.values[j])
         count, where = max(_beyond(table.fields[k], table.values[k], seen, gaps, rates[at]) for k in others)
         if count >= max(by_chance[at], _FEWEST, _SHARE * len(gaps)):
-            notes.append(
-                f"{table.names[j]}: extrapolated; {count} of its {len(gaps)} gaps lie where {where}, and it "
-                "is never observed there. Check those fills, or set them with only_if"
-            )
+            start = f"extrapolated; {count} of its {len(gaps)} gaps lie where"
+            advice = "Check those fills, or set them with only_if"
+            texts = f"{start} {where}, and it is never observed there", f"{start} it is never observed"
+            notes.append(Note(table.names[j], "extrapolated", *(f"{text}. {advice}" for text in texts)))
     return notes
 
 

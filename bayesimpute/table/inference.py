@@ -11,6 +11,7 @@ from pandas.api import types
 from bayesimpute.table.column import LEVELLED_KINDS, Column
 from bayesimpute.table.field import Field, measured
 from bayesimpute.table.identifiers import is_identifier
+from bayesimpute.table.notes import Note
 from bayesimpute.table.units import Units, family
 
 MAX_LEVELS = 1000
@@ -32,10 +33,10 @@ class Constant:
     value: pd.Index
 
 
-Decision = tuple[Field | Carried | Constant, list[str]]
+Decision = tuple[Field | Carried | Constant, list[Note]]
 
 
-def infer(name: Hashable, position: int, observed: pd.Series, spec: Column, complete: bool) -> Decision:
+def infer(name: Hashable, position: int, observed: pd.Series, spec: Column, rows: int) -> Decision:
     """How to treat a column, given its observed values, with a note for each inference."""
     if spec.role == "carry":
         return Carried("as asked"), []
@@ -46,6 +47,13 @@ def infer(name: Hashable, position: int, observed: pd.Series, spec: Column, comp
         if observed.empty:
             return _unobserved_number(name, position, observed, spec), []
     held = family(observed)
+    if (
+        len(observed) == 1
+        and rows >= 10
+        and isinstance(observed.iloc[0], str)
+        and not _asks_for_a_model(spec)
+    ):
+        return Carried("it has text in just one row"), []
     if spec.role == "group" or spec.kind in LEVELLED_KINDS or (held == "label" and spec.kind is None):
         return _levelled(name, position, observed, spec)
     if held == "label":
@@ -60,7 +68,9 @@ def infer(name: Hashable, position: int, observed: pd.Series, spec: Column, comp
         long = (
             observed.dtype.kind in "iu" and np.abs(numbers).max() > 2**53
         )  # more digits than any measurement
-        if long or ((numbers == np.rint(numbers)).all() and is_identifier(name, numbers, complete)):
+        if long or (
+            (numbers == np.rint(numbers)).all() and is_identifier(name, numbers, len(observed) == rows)
+        ):
             return Carried("it looks like an identifier"), []
     return _numeric(name, position, observed, spec)
 
@@ -143,11 +153,13 @@ def _levelled(name: Hashable, position: int, observed: pd.Series, spec: Column) 
     ordered = categorical and observed.cat.ordered and spec.role != "group"
     kind = spec.kind or ("binary" if len(levels) == 2 else "ordinal" if ordered else "nominal")
     _check_levelled(name, observed, spec, len(levels), categorical)
-    notes = [] if declared else [f"modelled as {kind}, with {len(levels)} levels"]
+    notes = [] if declared else [Note(name, "kind", f"modelled as {kind}, with {len(levels)} levels")]
     if categorical and (unused := len(observed.cat.categories) - len(levels)):
-        notes.append(f"{unused} of its levels are never observed, so never imputed")
+        notes.append(
+            Note(name, "unused_levels", f"{unused} of its levels are never observed, so never imputed")
+        )
     if not (declared or categorical) and len(levels) > 10 and (advice := _unconverted(levels.to_series())):
-        notes.append(f"its {len(levels)} values are taken as unordered labels ({advice})")
+        notes.append(Note(name, "text", f"its {len(levels)} values are taken as unordered labels ({advice})"))
     return Field(name, position, kind, spec, levels), notes
 
 
@@ -202,11 +214,13 @@ def _numeric(name: Hashable, position: int, observed: pd.Series, spec: Column) -
         two_values = ((numbers == low) | (numbers == high)).all()
         if two_values and spec.bounds is None and (len(numbers) >= 6 or (low, high) == (0, 1)):
             levels = pd.Index(observed.iloc[[numbers.argmin(), numbers.argmax()]].to_numpy())
-            return Field(name, position, "binary", spec, levels, averaged=True), ["modelled as binary"]
+            return Field(name, position, "binary", spec, levels, averaged=True), [
+                Note(name, "kind", "modelled as binary")
+            ]
     integer = types.is_integer_dtype(observed.dtype)
     whole = whole and (integer or (spec.kind != "continuous" and spec.derive is None) or timed)
     kind = spec.kind or ("date" if timed else "count" if whole and low >= 0 else "continuous")
-    notes = [] if spec.kind else [f"modelled as {'a count' if kind == 'count' else kind}"]
+    notes = [] if spec.kind else [Note(name, "kind", f"modelled as {'a count' if kind == 'count' else kind}")]
     bounds = (-np.inf, np.inf)
     if spec.otherwise is not None:  # it is the last value; bounds are for the rows where the column applies
         piled = numbers[-1] == 0 and spec.bounds is None
@@ -220,7 +234,7 @@ def _numeric(name: Hashable, position: int, observed: pd.Series, spec: Column) -
         and (evidence := _floor_evidence(numbers, kind))
     ):
         bounds = (0.0, np.inf)
-        notes.append(f"bounded below by 0, as {evidence}")
+        notes.append(Note(name, "floor", f"bounded below by 0, as {evidence}"))
     if integer:
         storable = np.iinfo(getattr(observed.dtype, "numpy_dtype", observed.dtype))
         if storable.bits < 64:
@@ -228,8 +242,9 @@ def _numeric(name: Hashable, position: int, observed: pd.Series, spec: Column) -
         elif storable.min == 0:
             bounds = (max(bounds[0], 0.0), bounds[1])
     if not timed and (usual := usual_range(numbers)) != (numbers.min(), numbers.max()):
-        end = "largest" if numbers.max() > usual[1] else "smallest"
-        notes.append(f"its {end} value lies very far from the others; check it")
+        stray = numbers.max() if numbers.max() > usual[1] else numbers.min()
+        far = "lies very far from the other values; check it"
+        notes.append(Note(name, "stray", f"{stray:g} {far}", f"one value {far}"))
     # The median keeps the bulk's precision beside a huge outlier; dividing first avoids overflow.
     center, reach = float(np.median(numbers)), float(high - low) or 1.0
     scale = float(np.std((numbers - center) / reach)) * reach or 1.0

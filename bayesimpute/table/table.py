@@ -15,6 +15,7 @@ from bayesimpute.table.column import Column
 from bayesimpute.table.doubts import refuse_doubtful, refuse_new_codes
 from bayesimpute.table.field import Field
 from bayesimpute.table.inference import Carried, Constant, infer
+from bayesimpute.table.notes import Note
 from bayesimpute.table.rules import Rules, derived_scales
 from bayesimpute.table.stacks import refuse_stack
 
@@ -35,7 +36,7 @@ class Table:
     fields: tuple[Field, ...]
     constants: dict[int, pd.Index]  # by position in the frame
     carried: dict[Hashable, str]  # with the reason
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     values: np.ndarray  # [field, row], coded, NaN at the gaps; read-only
     source: Any = None  # the polars table, if one was given
     fitted: "Table | None" = None  # for new rows, the table that they are coded like
@@ -51,22 +52,25 @@ class Table:
         for position, (name, series) in enumerate(frame.items()):
             spec = _with_empty_text(series, specs.get(name, _UNSPECIFIED))
             absent = frames.gaps(series, spec)
-            decision, remarks = infer(name, position, series[~absent], spec, not absent.any())
+            decision, remarks = infer(name, position, series[~absent], spec, len(frame))
             if isinstance(decision, Carried):
                 carried[name] = decision.reason
-                remarks = [f"carried through unmodelled ({decision.reason})"]
+                remarks = [Note(name, "carried", f"carried through unmodelled ({decision.reason})")]
             elif isinstance(decision, Constant):
                 constants[position] = decision.value
-                remarks = [f"constant; any gap gets its one value, {decision.value[0]}"]
+                filled = "constant; any gap gets its one value"
+                remarks = [Note(name, "constant", f"{filled}, {decision.value[0]}", filled)]
             else:
                 fields.append(decision)
             if spec.missing and (name in specs or name not in carried):
                 what = (
                     "a declared missing code" if spec == specs.get(name) else "empty text or a missing code"
                 )
-                remarks.append(f"{absent.sum() - series.isna().sum()} cells held {what}")
+                remarks.append(
+                    Note(name, "missing", f"{absent.sum() - series.isna().sum()} cells held {what}")
+                )
                 specs[name] = spec
-            notes += [f"{name}: {remark}" for remark in remarks]
+            notes += remarks
         refuse_doubtful(frame, specs, carried)
         source = data if frames.is_polars(data) else None
         table = cls(
@@ -111,7 +115,9 @@ class Table:
             _conform(frame, position, self.frame[name].dtype, self.columns.get(name, _UNSPECIFIED))
         carried = {name: "it was not modelled" for name in frame.columns if name not in set(needed)}
         source = rows if frames.is_polars(rows) else None
-        notes = tuple(f"{name}: absent from the new rows, so filled in each of them" for name in absent)
+        notes = tuple(
+            Note(name, "absent", "absent from the new rows, so filled in each of them") for name in absent
+        )
         return Table(frame, self.columns, tuple(fields), constants, carried, notes, values, source, self)
 
     @property

@@ -8,19 +8,9 @@ import pandas as pd
 
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
+from bayesimpute.table.notes import Note
 
 _MOST_LINES = 12
-_ROUTINE = (
-    ": modelled as ",
-    ": bounded below by 0",
-    ": filled at step ",
-    ": drawn compatible with ",
-    ": constant within each ",
-    ": computed as ",
-    " gaps do not apply",
-    " clusters, with random",
-    "point mass",
-)
 
 
 class Overview(NamedTuple):
@@ -30,7 +20,7 @@ class Overview(NamedTuple):
     steps: list[tuple[str, str]]
 
 
-def overview(table: Table, diagnostics: pd.DataFrame, notes: list[str], model: str, run: Run) -> Overview:
+def overview(table: Table, diagnostics: pd.DataFrame, notes: list[Note], model: str, run: Run) -> Overview:
     rows, columns = table.frame.shape
     title = (
         f"{run.m} completed tables of {rows:,} rows x {columns:,} columns; {table.n_filled:,} cells filled "
@@ -39,9 +29,9 @@ def overview(table: Table, diagnostics: pd.DataFrame, notes: list[str], model: s
     shown = diagnostics.round({"r_hat": 2}).astype({"ess": int})
     shown.insert(0, "kind", [table.fields[j].kind for j in table.incomplete])
     shown.insert(1, "filled", [len(table.gap_rows[j]) for j in table.incomplete])
-    notes = notable(notes)
-    if len(notes) > _MOST_LINES:
-        notes = [*notes[:_MOST_LINES], f"and {len(notes) - _MOST_LINES} more in .notes"]
+    lines: list[str] = [note for note in notes if not note.routine]
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more in .notes"]
     analysis = [run.analysis or _example_formula(table), *([run.family] if run.family else [])]
     steps = [
         (f".pool({', '.join(map(repr, analysis))})", "fit a model to every table and pool it"),
@@ -49,12 +39,7 @@ def overview(table: Table, diagnostics: pd.DataFrame, notes: list[str], model: s
         (".point()", "one best-guess table (not for standard errors)"),
         (".notes", "every automatic decision"),
     ]
-    return Overview(title, shown, notes, steps)
-
-
-def notable(notes: list[str]) -> list[str]:
-    """The notes that a user should read even if they read no others."""
-    return [note for note in notes if not any(routine in note for routine in _ROUTINE)]
+    return Overview(title, shown, lines, steps)
 
 
 def as_text(view: Overview) -> str:

@@ -21,6 +21,7 @@ from bayesimpute.kernels.design import PRODUCT
 from bayesimpute.kernels.surface import UNSHRUNK
 from bayesimpute.pooling.formula import Formula
 from bayesimpute.sampling.run import Run
+from bayesimpute.table.notes import Note
 
 LIKELIHOOD_TREES = 0.1  # of an equation's; the formula explains most, and every candidate runs through them
 _FEW_LEVELS = 6
@@ -78,7 +79,7 @@ class Analysis:
             return OutcomeLink(plan, j, self.terms, outcome, self._fitted_rows())
         return usual(plan, j)
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         return role_notes(self.plan.table, self.plan.structure, self.formula, self.roles)
 
     def _covariate_recipe(self, j: int) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from bayesimpute.chained.structure import Structure
 from bayesimpute.pooling.formula import Formula
 from bayesimpute.table import Table
+from bayesimpute.table.notes import Note
 
 _PROXY = 0.95  # the share of an outcome's variance, in ranks, that marks a column as a restatement of it
 _SAMPLE = 5000
@@ -88,20 +89,20 @@ def assign_roles(structure: Structure, formula: Formula) -> Roles:
     return Roles(outcome, [j for j in right if j not in usual], [*following, *proxies], usual)
 
 
-def role_notes(table: Table, structure: Structure, formula: Formula, roles: Roles) -> list[str]:
+def role_notes(table: Table, structure: Structure, formula: Formula, roles: Roles) -> list[Note]:
     notes, names = [], table.names
     for j in table.incomplete:
         if j in roles.usual:
-            notes.append(
-                f"{names[j]}: drawn by its usual equation, which only approximates the analysis, as "
-                + roles.usual[j]
-            )
+            text = f"drawn by its usual equation, which only approximates the analysis, as {roles.usual[j]}"
+            notes.append(Note(names[j], "approximate", text))
         elif j in roles.covariates or j in roles.outcome:
-            notes.append(f"{names[j]}: drawn compatible with {formula.text}")
+            notes.append(Note(names[j], "compatible", f"drawn compatible with {formula.text}"))
     if any(j in table.incomplete for j in roles.covariates):
         following = set().union(*(structure.descendants[j] for j in roles.outcome))
         notes += [
-            f"{names[j]}: restates the outcome, so it does not predict the analysis's covariates"
+            Note(
+                names[j], "restates", "restates the outcome, so it does not predict the analysis's covariates"
+            )
             for j in roles.restating
             if j not in following
         ]

@@ -93,7 +93,7 @@ def test_nothing_gives_a_hidden_cell_away_and_delta_is_lifted():
     assert frame.bmi[frame.weight.isna() | frame.height.isna()].isna().all()
     assert frame.cigarettes[frame.smoker.isna()].isna().all()
     assert (np.isnan(table.values.T) == frame[table.names].isna().to_numpy()).all()
-    assert table.fields[table.names.index("weight")].spec == replace(columns["weight"], delta=None)
+    assert table.fields[table.names.index("weight")].spec == replace(columns["weight"], delta=None, real=True)
     assert list(holdout.summary().index) == ["height", "weight", "smoker", "cigarettes", "stage", "log_crp"]
     sizes = frame.centre.value_counts()
     assert len(frame) == 200

@@ -113,7 +113,8 @@ def tables(draw):
 
 @given(data=tables())
 def test_any_table(model, data):
-    check_contract(data, impute(data, model, m=2, max_sweeps=10))
+    as_they_stand = dict.fromkeys(data, bi.Column(real=True))  # chance makes tick boxes and codes
+    check_contract(data, impute(data, model, m=2, max_sweeps=10, columns=as_they_stand))
 
 
 def test_a_new_value_beyond_all_reason_is_refused(model):

@@ -11,14 +11,13 @@ import bayesimpute as bi
 from bayesimpute.cli import main
 from bayesimpute.sampling.run import recorded_seed
 from bayesimpute.table import Table
-from bayesimpute.views.display import notable
 
 SIZES = [str(size) for size in range(10, 40)] * 4
 
 
 def shown(values, **spec):
     table = Table.from_frame(pd.DataFrame({"v": values}), {"v": bi.Column(**spec)})
-    return "\n".join(notable(list(table.notes)))
+    return "\n".join(note for note in table.notes if not note.routine)
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,6 @@ opened = cache(bi.load)
 def case(request):
     if request.param.endswith("polars"):
         pytest.importorskip("polars")
-    if request.param.endswith("pandas_3") and pd.__version__.startswith("2.2."):
-        pytest.skip("pandas 2.2 has no dtype for pandas 3's text")
     return FOLDER / request.param
 
 

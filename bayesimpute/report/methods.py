@@ -185,8 +185,6 @@ def _pooling(pooled: Pooled, imputed: bool) -> Iterator[str]:
         return
     small = ", with Barnard and Rubin's (1999) degrees of freedom" * bool(np.isfinite(pooled.df_complete))
     yield f"We fitted {model} to each data set and combined the estimates by Rubin's (1987) rules{small}."
-    if pooled.redrawn is None and any(
-        note.startswith("The imputation was not told") for note in pooled.notes
-    ):
+    if pooled.untold:
         yield "The imputation model was not made compatible with this analysis, which may bias its estimates."
     yield f"The largest fraction of missing information was {pooled.summary()['fmi'].max():.2f}."

@@ -153,8 +153,10 @@ def _index(values: Any, name: Any, step: str | None) -> pd.Index:
 
 
 def _text(stream: np.ndarray, storage: Any, with_na: bool) -> Any:
-    dtype = pd.StringDtype(storage) if with_na else pd.StringDtype(storage, np.nan)
-    return dtype.__from_arrow__(_from_bytes(stream)["values"])
+    values = _from_bytes(stream)["values"]
+    if not with_na and pd.__version__.startswith("2.2."):  # it lacks the dtype of pandas 3's text
+        return values.to_pandas().fillna(np.nan).to_numpy(object)
+    return (pd.StringDtype(storage) if with_na else pd.StringDtype(storage, np.nan)).__from_arrow__(values)
 
 
 _BUILDERS: dict[str, Callable[..., Any]] = {

@@ -132,7 +132,8 @@ def _is_tick_box(frame: pd.DataFrame, name: Hashable, levels: list[Any]) -> bool
         and isinstance(levels[0], str)
         and (blank.mean() > 0.5 or words[0] in str(name).lower())
     )
-    if not (worded or _TICKS.issuperset(words)):
+    letters = {word for word in words if len(word) == 1}  # x beside y are two labels
+    if not (worded or (_TICKS.issuperset(words) and len(letters) < 2)):
         return False
     # A row with nothing in it was not filled in at all.
     return frame.shape[1] == 1 or bool(frame[blank].notna().any(axis=None))

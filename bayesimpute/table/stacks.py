@@ -78,7 +78,8 @@ def _table_key(frame: pd.DataFrame) -> Hashable | None:
     named = [name for name in frame.columns if _bare(name) in _TABLE_KEYS]
     for name in sorted(named, key=_reserved, reverse=True):
         # A study can have a column called "imp" or "imputation" of its own.
-        if _reserved(name) or _numbers_copies(frame, name):
+        ours = name == "imputation" and _case_key(frame, name) == "row"
+        if _reserved(name) or ours or _numbers_copies(frame, name):
             return name
     return None
 

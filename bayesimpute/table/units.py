@@ -70,7 +70,9 @@ class Units:
 
     def restore_spread(self, numbers: np.ndarray) -> Any:
         """Standard deviations in the column's terms: durations for dates."""
-        return numbers if self.tick is None else pd.to_timedelta(numbers * self.tick.total_seconds(), "s")
+        if self.tick is None:
+            return numbers
+        return pd.to_timedelta(numbers * (self.tick / pd.Timedelta(1, "s")), "s")
 
 
 def _times(observed: pd.Series, held: str) -> pd.Series:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesimpute.chained import screening
-from bayesimpute.chained.features import CURVATURE, FACTOR, NEIGHBOUR
+from bayesimpute.chained.features import COLUMN, CURVATURE, FACTOR, NEIGHBOUR
 from bayesimpute.chained.neighbours import NO_SEARCH, POOL, Places, Search, borrow
 from bayesimpute.chained.warps import IDENTITY, apply_warp, learn_warp, point_masses
 from bayesimpute.kernels.design import BORROWED, PRODUCT
@@ -15,6 +15,8 @@ from bayesimpute.table import Field
 from bayesimpute.table.inference import usual_range
 
 MOST_TERMS = 100
+ROWS_A_TERM = 5  # with this many observed rows for each main effect, none is shrunk
+_TWIN_ODDS = 8  # how much commoner a twin's very value must be than the values beside it
 _MOST_OF_MANY = 40
 _MOST_VALUES = 10  # a number with no more than these is an ordinal on them
 _MOST_COMPARED = 12
@@ -103,6 +105,9 @@ def write_recipe(
         recipe = _shaped(recipe, sketch.values, design, twin, flexible)
     # Even a horseshoe pulls a clear effect towards zero, and an analysis of that effect would inherit it.
     clear = screening.clear_terms(design, target) & (recipe.families != NEIGHBOUR)
+    main = recipe.families == COLUMN
+    if recipe.counts.sum() >= ROWS_A_TERM * main.sum():
+        clear |= main & ~np.isin(recipe.sources, thin)
     families = np.select([clear, np.isin(recipe.sources, thin)], [UNSHRUNK, THIN], recipe.families)
     return recipe._replace(sources=np.concatenate([recipe.sources, factors]), families=families)
 
@@ -210,7 +215,9 @@ def _twins_recur(values: np.ndarray, twin: np.ndarray, masses: np.ndarray) -> bo
     steps = np.abs(np.searchsorted(distinct, values[rest]) - np.searchsorted(distinct, twin[rest]))
     same, beside = np.count_nonzero(steps == 0), np.count_nonzero(steps == 1) / 2
     return bool(
-        same - beside > max(0.03 * len(values), 4 * np.sqrt(1.5 * beside + 4)) and rest.sum() - same >= 10
+        same - beside > max(0.03 * len(values), 4 * np.sqrt(1.5 * beside + 4))
+        and same > _TWIN_ODDS * beside
+        and rest.sum() - same >= 10
     )
 
 

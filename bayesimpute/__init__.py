@@ -18,7 +18,7 @@ _HOMES = {
     "SequentialRegression": "models.sequential",
     "BIIG": "models.biig",
     "WBIIG": "models.biig",
-    "latent": "graphs.latent",
+    "latent": "models.sequential.latent",
     "from_trace": "traces",
     "pool": "pooling",
     "rank_columns": "ordering",

@@ -23,9 +23,9 @@ from bayesimpute.views import cells, display
 
 if TYPE_CHECKING:
     from bayesimpute.evidence import Fusion
+    from bayesimpute.formula.demands import Request
     from bayesimpute.plots import Plots
     from bayesimpute.pooling import Pooled
-    from bayesimpute.pooling.demands import Request
     from bayesimpute.pooling.sources import Suited
 
 _REDRAWN_KEPT = 4
@@ -203,7 +203,7 @@ class Imputations(Sequence[pd.DataFrame]):
         executor : optional
             Run the fits, and any redraw, on this.
         """
-        from bayesimpute.pooling.analysis import pool_suited
+        from bayesimpute.pooling.running import pool_suited
 
         suit = partial(self.suited_to, redraw=redraw, executor=executor)
         return pool_suited(self, suit, analysis, family, df, notes, _mapper(executor), var_names)

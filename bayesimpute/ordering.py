@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesimpute.kernels.information import divergence, shared_bits
-from bayesimpute.kernels.intervals import SAMPLE, Bins, evenly_spaced, level_bins, numeric_bins
+from bayesimpute.numerics.binning import SAMPLE, Bins, evenly_spaced, level_bins, numeric_bins
+from bayesimpute.numerics.information import divergence, shared_bits
 from bayesimpute.table import Column, Table
 from bayesimpute.table.frames import require_columns
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from bayesimpute.chained.compatible.roles import assign_roles, ungrouped, unmodelled
-from bayesimpute.chained.structure import Structure
+from bayesimpute.formula.demands import Request, demands, meaning
+from bayesimpute.formula.demands import file_notes as file_notes
+from bayesimpute.formula.design import floats_of, levels_of
+from bayesimpute.formula.parsing import Formula, family_name
 from bayesimpute.models.base import Model
-from bayesimpute.pooling.demands import Request, demands, meaning
-from bayesimpute.pooling.demands import file_notes as file_notes
-from bayesimpute.pooling.design import floats_of, levels_of
-from bayesimpute.pooling.formula import Formula, family_name
+from bayesimpute.models.chained.compatible.roles import assign_roles, ungrouped, unmodelled
+from bayesimpute.models.chained.structure import Structure
 from bayesimpute.pooling.sources import Suited
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Column, Table

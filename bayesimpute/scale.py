@@ -22,8 +22,8 @@ from bayesimpute.sampling.run import is_whole, recorded_seed
 from bayesimpute.table.inference import MAX_LEVELS
 
 if TYPE_CHECKING:
+    from bayesimpute.formula.demands import Request
     from bayesimpute.pooling import Pooled
-    from bayesimpute.pooling.demands import Request
     from bayesimpute.pooling.sources import Suited
 
 _FIT = "_fit.nc"  # Parquet readers pass over names that start with an underscore
@@ -83,7 +83,7 @@ class PartitionedImputations(Sequence[Any]):
 
     def frames_for(self, formula: str) -> Sequence[pd.DataFrame]:
         """The columns of each table that a formula reads, for pandas."""
-        from bayesimpute.pooling.formula import Formula
+        from bayesimpute.formula.parsing import Formula
 
         frame = self.fit.table.frame
         return _Columns(self, frame.dtypes[frame.columns.isin(Formula.parse(formula, frame.columns).columns)])

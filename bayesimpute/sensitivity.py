@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesimpute.chained.reshift import Reshifter
 from bayesimpute.imputations import Imputations
-from bayesimpute.models.chained import ChainedEquations
-from bayesimpute.pooling.analysis import pool_suited
+from bayesimpute.models.chained.model import ChainedEquations
+from bayesimpute.models.chained.reshift import Reshifter
+from bayesimpute.pooling.running import pool_suited
 from bayesimpute.sampling.posterior import spaced
 from bayesimpute.table import Field
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayesimpute.graphs import gaps
 from bayesimpute.imputations import Imputations
 from bayesimpute.models.traced import Traced
 from bayesimpute.sampling.chains import UNSETTLED
-from bayesimpute.sampling.pymc_route import to_posterior
+from bayesimpute.sampling.pymc import gaps
+from bayesimpute.sampling.pymc.route import to_posterior
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Column, Table
 from bayesimpute.table.notes import Note

@@ -19,10 +19,10 @@ import pandas as pd
 from effective import rates, report, stretches
 
 import bayesimpute as bi
-from bayesimpute.graphs.regressions import Regressions
+from bayesimpute.models.sequential.chain import SequentialChain
+from bayesimpute.models.sequential.regressions import Regressions
 from bayesimpute.sampling.posterior import column_edges
 from bayesimpute.sampling.run import Run
-from bayesimpute.sampling.sequential_chain import SequentialChain
 from bayesimpute.table import Table
 
 TUNE, DRAWS, DEPTHS = 300, 300, (3, 4, 5, 6)
@@ -52,8 +52,8 @@ def started(model, table):
 def pymc_rates(table, graph, point):
     import pymc as pm
 
-    from bayesimpute.graphs.column_step import ColumnGibbs
-    from bayesimpute.graphs.gaps import gap_name, read_cells
+    from bayesimpute.sampling.pymc.column_step import ColumnGibbs
+    from bayesimpute.sampling.pymc.gaps import gap_name, read_cells
 
     with graph:
         nuts, discrete = pm.NUTS(graph.continuous_value_vars), ColumnGibbs(graph.discrete_value_vars)

@@ -19,8 +19,8 @@ import numpy as np
 import pandas as pd
 
 import bayesimpute as bi
+from bayesimpute.formula.design import Design
 from bayesimpute.pooling import kaplan_meier, pool_tables, table_one
-from bayesimpute.pooling.design import Design
 
 M = 20
 COX = "Surv(time, dead) ~ age + sex + log(bili) + albumin + chol + copper + protime"

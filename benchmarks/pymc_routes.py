@@ -26,12 +26,12 @@ import pymc as pm
 from effective import rates, report, stretches
 
 import bayesimpute as bi
-from bayesimpute.chained.chain import Chain, RegressionLink
-from bayesimpute.chained.equations import fresh_noise
-from bayesimpute.chained.plan import Plan
-from bayesimpute.chained.pymc_links import PyMCLinks, rough_state
+from bayesimpute.models.chained.chain import Chain, RegressionLink
+from bayesimpute.models.chained.equations import fresh_noise
+from bayesimpute.models.chained.plan import Plan
+from bayesimpute.models.chained.pymc_links import PyMCLinks, rough_state
 from bayesimpute.sampling.posterior import column_edges
-from bayesimpute.sampling.pymc_steps import Stepper
+from bayesimpute.sampling.pymc.steps import Stepper
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
 

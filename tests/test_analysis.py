@@ -10,11 +10,11 @@ from scipy import stats
 from scipy.special import expit
 
 import bayesimpute as bi
-from bayesimpute.chained import links
-from bayesimpute.chained.compatible.tails import with_long_tails
-from bayesimpute.chained.equations import fresh_noise
-from bayesimpute.chained.plan import Plan
-from bayesimpute.kernels import candidates
+from bayesimpute.models.chained import links
+from bayesimpute.models.chained.compatible.tails import with_long_tails
+from bayesimpute.models.chained.equations import fresh_noise
+from bayesimpute.models.chained.kernels import candidates
+from bayesimpute.models.chained.plan import Plan
 from bayesimpute.pooling import pool_tables
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table

@@ -7,8 +7,8 @@ from scipy import stats
 from watermelon import watermelon
 
 import bayesimpute as bi
-from bayesimpute.kernels import one_pass
-from bayesimpute.kernels.bin_values import Donors
+from bayesimpute.models.biig import step as one_pass
+from bayesimpute.models.biig.bin_values import Donors
 from bayesimpute.table import Table
 
 PUBLISHED = {

@@ -9,8 +9,8 @@ from watermelon import watermelon
 
 import bayesimpute as bi
 from bayesimpute.classic import C45Classifier, RoughImputer
+from bayesimpute.classic.c45_splits import Training
 from bayesimpute.classic.tree import split_scores
-from bayesimpute.kernels.splits import Training
 from bayesimpute.table import Table
 
 X, Y = watermelon().drop(columns="good"), watermelon().good

@@ -7,9 +7,9 @@ from awkward import impute
 from scipy import stats
 
 import bayesimpute as bi
-from bayesimpute.chained.normal_chain import NormalChain
-from bayesimpute.kernels.draws import normal_quantile, truncated_quantile
-from bayesimpute.kernels.logits import polya_gamma
+from bayesimpute.models.chained.kernels.logits import polya_gamma
+from bayesimpute.models.chained.normal_chain import NormalChain
+from bayesimpute.numerics.draws import normal_quantile, truncated_quantile
 from bayesimpute.sampling.convergence import r_hat_and_ess
 
 
@@ -172,7 +172,7 @@ def test_the_cross_product_chain_has_the_general_chains_posterior(rng, monkeypat
     monkeypatch.setattr(NormalChain, "_visit", lambda *args: visits.append(visit(*args)))
     fast = impute(data, "linear", m=600).posterior.trace
     assert visits
-    monkeypatch.setattr("bayesimpute.chained.links.suits", lambda *_: False)
+    monkeypatch.setattr("bayesimpute.models.chained.links.suits", lambda *_: False)
     general = impute(data, "linear", m=600).posterior.trace
     errors = [trace.std(axis=(0, 1)) / np.sqrt(r_hat_and_ess(trace)[1]) for trace in (fast, general)]
     assert (np.abs(fast.mean(axis=(0, 1)) - general.mean(axis=(0, 1))) < 4 * np.hypot(*errors)).all()

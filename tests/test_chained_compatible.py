@@ -8,15 +8,15 @@ from scipy import stats
 from scipy.special import digamma, expit, softmax
 
 import bayesimpute as bi
-from bayesimpute.chained import links
-from bayesimpute.chained.compatible import hazards, rates
-from bayesimpute.chained.compatible.links import CANDIDATES, CovariateLink, _number_candidates
-from bayesimpute.chained.compatible.terms import Rows
-from bayesimpute.chained.equations import NOISE_ROWS, Numbers, fresh_noise
-from bayesimpute.chained.plan import Plan
-from bayesimpute.chained.warps import IDENTITY
-from bayesimpute.kernels.candidates import narrow_to_present, spread_noise
-from bayesimpute.kernels.noise import SHARE
+from bayesimpute.models.chained import links
+from bayesimpute.models.chained.compatible import hazards, rates
+from bayesimpute.models.chained.compatible.links import CANDIDATES, CovariateLink, _number_candidates
+from bayesimpute.models.chained.compatible.terms import Rows
+from bayesimpute.models.chained.equations import NOISE_ROWS, Numbers, fresh_noise
+from bayesimpute.models.chained.kernels.candidates import narrow_to_present, spread_noise
+from bayesimpute.models.chained.kernels.noise import SHARE
+from bayesimpute.models.chained.plan import Plan
+from bayesimpute.models.chained.warps import IDENTITY
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
 
@@ -287,7 +287,7 @@ def test_a_finer_step_keeps_a_truncated_mixture(limits, inflation, monkeypatch):
 
     assert p_value() > LEVEL
     monkeypatch.setattr(  # the component is chosen as if neither were truncated
-        "bayesimpute.chained.compatible.links.narrow_to_present",
+        "bayesimpute.models.chained.compatible.links.narrow_to_present",
         lambda *given: narrow_to_present(*given[:3], np.array([-np.inf, np.inf]), *given[4:]),
     )
     assert p_value() < LEVEL

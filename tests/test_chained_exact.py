@@ -11,13 +11,13 @@ from scipy import stats
 from scipy.special import expit
 
 import bayesimpute as bi
-from bayesimpute.chained import agreement, joint, links, normal_chain, regressions, ties
-from bayesimpute.chained.chain import Chain, RegressionLink, pack
-from bayesimpute.chained.equations import fresh_noise
-from bayesimpute.chained.matching import NEAREST
-from bayesimpute.chained.plan import Plan
-from bayesimpute.kernels.gaussian import draw_gaps
-from bayesimpute.kernels.surface import UNSHRUNK
+from bayesimpute.models.chained import agreement, joint, links, normal_chain, regressions, ties
+from bayesimpute.models.chained.chain import Chain, RegressionLink, pack
+from bayesimpute.models.chained.equations import fresh_noise
+from bayesimpute.models.chained.kernels.gaussian import draw_gaps
+from bayesimpute.models.chained.kernels.surface import UNSHRUNK
+from bayesimpute.models.chained.matching import NEAREST
+from bayesimpute.models.chained.plan import Plan
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
 

@@ -13,13 +13,13 @@ from graph_checks import uncompiled, worst_z  # noqa: F401
 from scipy import stats
 
 import bayesimpute as bi
-from bayesimpute.chained import equations, features, regressions
-from bayesimpute.chained.equations import fresh_noise
-from bayesimpute.chained.plan import Plan
-from bayesimpute.chained.pymc_links import EquationGraph, rough_state, surfaces_of
-from bayesimpute.chained.regressions import bare_forest
-from bayesimpute.kernels import logits, noise
-from bayesimpute.kernels.surface import THIN, UNSHRUNK, prior_precision
+from bayesimpute.models.chained import equations, features, regressions
+from bayesimpute.models.chained.equations import fresh_noise
+from bayesimpute.models.chained.kernels import logits, noise
+from bayesimpute.models.chained.kernels.surface import THIN, UNSHRUNK, prior_precision
+from bayesimpute.models.chained.plan import Plan
+from bayesimpute.models.chained.pymc_links import EquationGraph, rough_state, surfaces_of
+from bayesimpute.models.chained.regressions import bare_forest
 from bayesimpute.table import Table
 
 ROWS, GAPS = 14, 3

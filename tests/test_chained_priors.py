@@ -10,7 +10,7 @@ from graph_checks import uncompiled  # noqa: F401
 from scipy import stats
 
 import bayesimpute as bi
-from bayesimpute.graphs.horseshoe import Horseshoe
+from bayesimpute.models.chained.graphs.horseshoe import Horseshoe
 
 
 def stated_density(scales, widths, family_of, slab):

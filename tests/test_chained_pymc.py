@@ -11,8 +11,8 @@ from pymc.sampling.mcmc import assign_step_methods
 from pytensor.compile import Mode
 
 import bayesimpute as bi
-from bayesimpute.graphs.column_step import ColumnGibbs
-from bayesimpute.graphs.trees import TreeStep, tree_shares
+from bayesimpute.models.chained.graphs.trees import TreeStep, tree_shares
+from bayesimpute.sampling.pymc.column_step import ColumnGibbs
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains did not settle")
 

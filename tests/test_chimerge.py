@@ -7,7 +7,7 @@ from sklearn.datasets import load_iris
 
 import bayesimpute as bi
 from bayesimpute.classic import ChiMerge
-from bayesimpute.kernels.chimerge import chi_square
+from bayesimpute.numerics.chimerge import chi_square
 
 X = pd.DataFrame({"x": [1, 3, 7, 8, 9, 11, 23, 37, 39, 45, 46, 59]})
 Y = [1, 2, 1, 1, 1, 2, 2, 1, 2, 1, 1, 1]

@@ -17,14 +17,13 @@ from pymc.model.transform.conditioning import remove_value_transforms
 from scipy import stats
 
 import bayesimpute as bi
-from bayesimpute.graphs.mixture import bartlett_point
-from bayesimpute.kernels import class_parameters as shared
-from bayesimpute.kernels import mixture_covariances as covariances
-from bayesimpute.kernels import mixture_density as density
-from bayesimpute.kernels import mixture_parameters as mixture
-from bayesimpute.kernels import naive_bayes_parameters as naive
-from bayesimpute.kernels import naive_bayes_rows
-from bayesimpute.kernels.row_state import GAP, SEEN
+from bayesimpute.models.latent_class import parameters as shared
+from bayesimpute.models.latent_class.rows import GAP, SEEN
+from bayesimpute.models.mixture import covariances, density
+from bayesimpute.models.mixture import parameters as mixture
+from bayesimpute.models.mixture.graph import bartlett_point
+from bayesimpute.models.naive_bayes import parameters as naive
+from bayesimpute.models.naive_bayes import rows as naive_bayes_rows
 
 MODELS = {
     "target": bi.NaiveBayes("c3", mean_scale=0.7),

@@ -14,10 +14,10 @@ from scipy import stats
 from scipy.special import gammaln, poch
 
 import bayesimpute as bi
-from bayesimpute.kernels.class_parameters import Gamma, count_tables, gamma_above
-from bayesimpute.kernels.mixture_levels import update_levels
-from bayesimpute.kernels.mixture_parameters import row_residuals
-from bayesimpute.kernels.row_state import AGAIN, FRESH, GAP, SEEN, row_seeds
+from bayesimpute.models.latent_class.parameters import Gamma, count_tables, gamma_above
+from bayesimpute.models.latent_class.rows import AGAIN, FRESH, GAP, SEEN, row_seeds
+from bayesimpute.models.mixture.levels import update_levels
+from bayesimpute.models.mixture.parameters import row_residuals
 from bayesimpute.table import Table
 
 SMALL = [bi.NaiveBayes(classes=2, concentration=3), bi.Mixture(2, concentration=3, effect_scale=0.5)]
@@ -306,7 +306,7 @@ def test_bad_settings_are_named(make, message):
 )
 def test_pymc_samples_the_same_posterior(model, columns, monkeypatch):
     # Uncompiled gradients are slow, so NUTS gets short trajectories.
-    monkeypatch.setattr("bayesimpute.models.class_model.TREE_DEPTH", 3)
+    monkeypatch.setattr("bayesimpute.models.latent_class.model.TREE_DEPTH", 3)
     data = TABLES["plain"]()[columns][:12]
     slow = impute(data, model, sampler="pymc", chains=1, max_sweeps=80)
     check_contract(data, slow)

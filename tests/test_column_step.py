@@ -8,7 +8,7 @@ import pytest
 from graph_checks import uncompiled, worst_z  # noqa: F401
 from pymc.sampling.mcmc import assign_step_methods
 
-from bayesimpute.graphs.column_step import ColumnGibbs, by_column
+from bayesimpute.sampling.pymc.column_step import ColumnGibbs, by_column
 
 Y = np.array([0.3, 1.4, 2.2])
 

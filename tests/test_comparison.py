@@ -14,7 +14,7 @@ import bayesimpute as bi
 from bayesimpute import classic, comparison
 from bayesimpute.comparison.experiment import _Trial
 from bayesimpute.comparison.features import Features
-from bayesimpute.kernels.em import column_scale
+from bayesimpute.numerics.em import column_scale
 from bayesimpute.table import Table
 
 QUICK = {"repeats": 2, "m": 4, "seed": 0, "progress": False}

@@ -1,5 +1,6 @@
 """The private parts of Numba that the kernels rely on, and a cache that may fail in any way."""
 
+import ast
 import importlib.util
 import os
 import shutil
@@ -13,11 +14,11 @@ import pytest
 from full_disk import room_for
 
 import bayesimpute as bi
-from bayesimpute.kernels import compiler
+from bayesimpute.numerics import compiler
 
 SOURCE = """
 import numpy as np
-from bayesimpute.kernels.compiler import inner_kernel, kernel
+from bayesimpute.numerics.compiler import inner_kernel, kernel
 
 @kernel
 def twice(x):
@@ -89,12 +90,32 @@ def test_cache_files_are_named_after_the_hash(load, cache, tmp_path):
 
 
 def test_an_edit_to_an_imported_kernel_file_compiles_anew(load, tmp_path, monkeypatch):
-    monkeypatch.setattr(compiler, "__file__", str(tmp_path / "compiler.py"))
-    for source in ("# before", "# after"):
-        (tmp_path / "compiler.py").write_text(source)
+    monkeypatch.setattr(compiler, "_PACKAGE", tmp_path)
+    (tmp_path / "numerics").mkdir()
+    for source in ("def kernel(): before", "def kernel(): after"):
+        (tmp_path / "numerics" / "compiler.py").write_text(source)
         compiler._digest.cache_clear()
         assert not was_cached(load().twice)
     compiler._digest.cache_clear()
+
+
+def test_kernels_read_nothing_from_a_file_that_the_hash_leaves_out():
+    package = Path(bi.__file__).parent
+    for path in filter(compiler._has_kernels, package.rglob("*.py")):
+        body = ast.parse(path.read_text(encoding="utf-8")).body
+        unwatched = {
+            alias.asname or alias.name
+            for node in body
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("bayesimpute")
+            if not compiler._has_kernels(package.parent / f"{node.module.replace('.', '/')}.py")
+            for alias in node.names
+        }
+        for node in body:
+            if isinstance(node, ast.FunctionDef) and "kernel" in "".join(
+                map(ast.unparse, node.decorator_list)
+            ):
+                read = {n.id for line in node.body for n in ast.walk(line) if isinstance(n, ast.Name)}
+                assert not read & unwatched, (path, node.name)
 
 
 @pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
@@ -129,7 +150,8 @@ def test_impute_gives_the_same_tables_with_no_folder_for_a_cache(tmp_path):
     shutil.copytree(Path(bi.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
     # Root may write anywhere, but nobody can make a folder where a file is.
     blocked.touch()
-    (package / "kernels" / "__pycache__").touch()
+    for folder in package.rglob("__init__.py"):
+        folder.with_name("__pycache__").touch()
     places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
     call = "bi.impute(bi.datasets.load('penguins').iloc[:, 2:4], 'linear', m=2, seed=1, progress=False)"
     done = subprocess.run(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from bayesimpute.kernels import em
+from bayesimpute.numerics import em
 
 X = np.array([[0, 0], [1, 2], [4, 6], [5, 8], [1, np.nan], [np.nan, 7]])
 START = em.Clusters(np.array([0.5, 0.5]), np.array([[0.0, 0], [5, 8]]), np.full((2, 2), 4.0))

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import bayesimpute as bi
-from bayesimpute.chained.regressions import flat_surface
-from bayesimpute.kernels.surface import SurfacePrior, update_effects, update_terms
-from bayesimpute.kernels.trees import SplitPrior
+from bayesimpute.models.chained.kernels.surface import SurfacePrior, update_effects, update_terms
+from bayesimpute.models.chained.kernels.trees import SplitPrior
+from bayesimpute.models.chained.regressions import flat_surface
 
 GROUP = {"school": bi.Column(role="group")}
 
@@ -152,7 +152,7 @@ def test_a_cluster_level_covariate_is_drawn_compatible_with_a_cross_level_produc
 def test_an_unseen_cluster_is_not_split_between_batches(monkeypatch):
     truth, _ = schools(30, 5)
     result = impute(truth[truth.school < 20], m=2)
-    monkeypatch.setattr("bayesimpute.chained.new_rows._WORKING_CELLS", 1)
+    monkeypatch.setattr("bayesimpute.models.chained.new_rows._WORKING_CELLS", 1)
     rows = truth[90:].assign(funding=np.nan)
     assert (result.impute_new(rows)[0].groupby("school").funding.nunique() == 1).all()
 

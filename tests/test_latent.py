@@ -8,7 +8,7 @@ from awkward import TABLES, check_contract
 from graph_checks import uncompiled  # noqa: F401
 
 import bayesimpute as bi
-from bayesimpute.graphs.regressions import SLOPE
+from bayesimpute.models.sequential.regressions import SLOPE
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains did not settle")
 

@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 from watermelon import watermelon
 
 import bayesimpute as bi
-from bayesimpute.kernels.information import divergence
-from bayesimpute.kernels.intervals import numeric_bins
+from bayesimpute.numerics.binning import numeric_bins
+from bayesimpute.numerics.information import divergence
 from bayesimpute.ordering import visit_order
 from bayesimpute.table import Table
 

@@ -8,9 +8,9 @@ import pytest
 from numpy.testing import assert_allclose
 from pooling_tables import study
 
+from bayesimpute.formula.design import Design
+from bayesimpute.formula.parsing import Formula
 from bayesimpute.pooling import pool_tables
-from bayesimpute.pooling.design import Design
-from bayesimpute.pooling.formula import Formula
 
 TABLES = study()
 TABLE = TABLES[0]

@@ -11,9 +11,9 @@ from numpy.testing import assert_allclose
 from pooling_tables import study
 from statsmodels.genmod import families
 
+from bayesimpute.analysis.regression import DivergenceError, regress
+from bayesimpute.formula.design import Response
 from bayesimpute.pooling import pool, pool_tables
-from bayesimpute.pooling.design import Response
-from bayesimpute.pooling.regression import DivergenceError, regress
 from bayesimpute.pooling.rules import d3
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -9,7 +9,7 @@ from graph_checks import assert_finite_density, uncompiled  # noqa: F401
 from sequential_tables import BOUNDS, mixed
 
 import bayesimpute as bi
-from bayesimpute.graphs.regressions import INTERCEPT, NOISE, SLOPE
+from bayesimpute.models.sequential.regressions import INTERCEPT, NOISE, SLOPE
 from bayesimpute.table import Table
 
 

@@ -14,12 +14,12 @@ from scipy import stats
 from sequential_tables import BOUNDS, mixed
 
 import bayesimpute as bi
-from bayesimpute.graphs.regressions import INTERCEPT, NOISE, SLOPE, Regressions
-from bayesimpute.kernels.row_state import FRESH
-from bayesimpute.kernels.sequential_parameters import log_posterior
-from bayesimpute.kernels.sequential_rows import Work, fill_row, load, score, update_rows
-from bayesimpute.sampling.sequential_chain import SequentialChain
-from bayesimpute.sampling.sequential_rows import network
+from bayesimpute.models.latent_class.rows import FRESH
+from bayesimpute.models.sequential.chain import SequentialChain
+from bayesimpute.models.sequential.new_rows import network
+from bayesimpute.models.sequential.parameters import log_posterior
+from bayesimpute.models.sequential.regressions import INTERCEPT, NOISE, SLOPE, Regressions
+from bayesimpute.models.sequential.rows import Work, fill_row, load, score, update_rows
 from bayesimpute.table import Table
 
 MODEL = bi.SequentialRegression(slope_scale=0.5, intercept_scale=0.5, noise_floor=0.3)

@@ -12,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 from bayesimpute import ordering
 from bayesimpute.classic import tree
 from bayesimpute.classic.base import TableEstimator, class_codes, without_new_levels
-from bayesimpute.kernels import one_pass
-from bayesimpute.kernels.bin_values import Donors
-from bayesimpute.kernels.intervals import Bins, level_bins, numeric_bins
-from bayesimpute.kernels.splits import Training
+from bayesimpute.classic.c45_splits import Training
+from bayesimpute.models.biig import step as one_pass
+from bayesimpute.models.biig.bin_values import Donors
+from bayesimpute.numerics.binning import Bins, level_bins, numeric_bins
 from bayesimpute.table import Field, Table
 from bayesimpute.table.frames import as_frame
 

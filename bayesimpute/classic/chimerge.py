@@ -8,7 +8,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags, check_scalar
 
 from bayesimpute.classic.base import TableEstimator, class_codes
-from bayesimpute.kernels.chimerge import chimerge, midpoints
+from bayesimpute.numerics.chimerge import chimerge, midpoints
 from bayesimpute.table.units import family
 
 

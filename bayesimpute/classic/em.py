@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import Tags, check_scalar
 
 from bayesimpute.classic.base import Imputer, class_codes, is_quantity
-from bayesimpute.kernels import em
+from bayesimpute.numerics import em
 from bayesimpute.table import Table
 
 _UNLABELLED_COMPONENTS = 3

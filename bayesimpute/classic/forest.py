@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.utils import Tags, check_scalar
 
 from bayesimpute.classic.base import Imputer, class_codes, is_quantity
-from bayesimpute.kernels.em import column_scale
+from bayesimpute.numerics.em import column_scale
 from bayesimpute.table import Table
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.special import betaincinv
 
-from bayesimpute.kernels.chimerge import midpoints
-from bayesimpute.kernels.splits import TIE, Training, score_splits
+from bayesimpute.classic.c45_splits import TIE, Training, score_splits
+from bayesimpute.numerics.chimerge import midpoints
 
 GAP = -1  # the branch of a missing value
 

@@ -13,8 +13,8 @@ from bayesimpute.api import impute
 from bayesimpute.classic.base import without_new_levels
 from bayesimpute.comparison.features import Features
 from bayesimpute.imputations import Imputations
-from bayesimpute.kernels.em import Scale, column_scale
 from bayesimpute.models.base import Model, named_model
+from bayesimpute.numerics.em import Scale, column_scale
 from bayesimpute.table import Column
 
 UNIMPUTED = "xgboost"

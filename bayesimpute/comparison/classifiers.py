@@ -12,7 +12,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from bayesimpute.classic import C45Classifier
 from bayesimpute.comparison.boosting import feature_types, require_xgboost
 from bayesimpute.comparison.features import Features
-from bayesimpute.kernels.em import column_scale
+from bayesimpute.numerics.em import column_scale
 
 
 class Fold(NamedTuple):

@@ -20,7 +20,7 @@ from bayesimpute.comparison.candidates import UNIMPUTED, Candidate, Filled, Sett
 from bayesimpute.comparison.classifiers import CLASSIFIERS, Fold
 from bayesimpute.comparison.features import Features
 from bayesimpute.comparison.result import Comparison
-from bayesimpute.kernels.em import Scale, column_scale
+from bayesimpute.numerics.em import Scale, column_scale
 from bayesimpute.sampling.run import recorded_seed
 from bayesimpute.table import Column, Table
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesimpute.kernels.neighbours import nearest
+from bayesimpute.credal.neighbours import nearest
 from bayesimpute.table import Table
 
 # Searching at most this many donors for a training gap keeps the fit linear in the number of rows.

@@ -13,7 +13,7 @@ from bayesimpute.evidence.answers import stack_answers
 from bayesimpute.evidence.draws import Draws
 from bayesimpute.evidence.grouped import Grouped, GroupedMasses
 from bayesimpute.evidence.mass import Focal, Mass, format_set, members
-from bayesimpute.kernels.masks import distinct_patterns
+from bayesimpute.numerics.masks import distinct_patterns
 from bayesimpute.table.frames import is_frame
 
 if TYPE_CHECKING:

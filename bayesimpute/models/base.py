@@ -50,6 +50,10 @@ class Model(ABC):
         their own, unless ``run.common_noise`` asks that they too depend on the row and seed alone.
         """
 
+    def describe(self, table: Table, posterior: Posterior, run: Run) -> list[str]:
+        """The model's sentences in a methods paragraph, from what was fitted and not from its defaults."""
+        return [f"The imputation model was {self!r}."]
+
     def inference_groups(self, table: Table, posterior: Posterior, run: Run) -> dict[str, "xr.Dataset"]:
         """ArviZ groups with labelled parameters; the cells and statistics are added to them."""
         return {}

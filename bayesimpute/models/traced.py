@@ -23,6 +23,9 @@ class Traced(Model):
     dims: dict[str, list[str]] = field(default_factory=dict)
     coords: dict[str, list[Any]] = field(default_factory=dict)
 
+    def describe(self, table: Table, posterior: Posterior, run: Run) -> list[str]:
+        return ["The imputations were drawn from our own model, sampled in PyMC. [Describe that model here.]"]
+
     def build(self, data: Any, columns: Mapping[Any, Column] | None = None) -> Any:
         raise ValueError(f"{_NO_GRAPH} Use the graph that you sampled.")
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesimpute.kernels.masks import distinct_patterns
+from bayesimpute.numerics.masks import distinct_patterns
 from bayesimpute.patterns.normal import RIDGE, Rows, fit_normal
 from bayesimpute.table import Column, Table
 

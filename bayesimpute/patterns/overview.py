@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesimpute.kernels.masks import distinct_patterns
+from bayesimpute.numerics.masks import distinct_patterns
 from bayesimpute.patterns.association import holm, with_levels, with_numbers
 from bayesimpute.patterns.gaps import flux
 from bayesimpute.table import Column, Table

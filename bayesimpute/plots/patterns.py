@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
-from bayesimpute.kernels.masks import distinct_patterns
+from bayesimpute.numerics.masks import distinct_patterns
 from bayesimpute.plots import canvas
 from bayesimpute.plots.canvas import Chart, counted, percent
 from bayesimpute.table import Table

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesimpute.formula.design import floats_of, levels_of
 from bayesimpute.pooling import rules, sources
-from bayesimpute.pooling.design import floats_of, levels_of
 from bayesimpute.pooling.display import listed, noted, p_text
 from bayesimpute.pooling.gaps import Gaps, count_gaps, differing_rows, require_completed
 from bayesimpute.pooling.model import Map

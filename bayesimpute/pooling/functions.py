@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesimpute.analysis.fits import Fit, named_estimates, plain
+from bayesimpute.analysis.libraries import lifelines_fit, marginal_effects, statsmodels_fit
+from bayesimpute.analysis.statements import Statement, statement
 from bayesimpute.pooling.display import listed
-from bayesimpute.pooling.fits import Fit, named_estimates, plain
 from bayesimpute.pooling.gaps import Gaps, count_gaps, require_completed, unfilled
-from bayesimpute.pooling.libraries import lifelines_fit, marginal_effects, statsmodels_fit
 from bayesimpute.pooling.posterior import Trace, read_trace
-from bayesimpute.pooling.statements import Statement, statement
 from bayesimpute.table.frames import as_frame, is_frame, is_polars
 
 

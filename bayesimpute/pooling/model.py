@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesimpute.analysis.dispersion import Dispersion, dispersion
+from bayesimpute.analysis.fits import Fit, allowing_for_dispersion
+from bayesimpute.analysis.regression import DivergenceError, Regression, log_likelihood, regress
+from bayesimpute.formula.design import Design, Response
 from bayesimpute.pooling import rules
-from bayesimpute.pooling.design import Design, Response
-from bayesimpute.pooling.dispersion import Dispersion, dispersion
 from bayesimpute.pooling.display import listed
-from bayesimpute.pooling.fits import Fit, allowing_for_dispersion
 from bayesimpute.pooling.gaps import Gaps, count_gaps, left_out, require_completed
-from bayesimpute.pooling.regression import DivergenceError, Regression, log_likelihood, regress
 
 Map = Callable[[Callable[[Any], Any], Any], Iterable[Any]]
 TITLES = {

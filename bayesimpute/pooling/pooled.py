@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesimpute.analysis.fits import Fit, aligned
 from bayesimpute.pooling import rules
 from bayesimpute.pooling.contrasts import read_contrasts
 from bayesimpute.pooling.display import listed, noted, notes_html, notes_text, rounded
-from bayesimpute.pooling.fits import Fit, aligned
 from bayesimpute.pooling.gaps import differing_rows
 from bayesimpute.pooling.model import FormulaModel
 from bayesimpute.pooling.prediction import predict

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesimpute.analysis.fits import Fit, require_several
 from bayesimpute.pooling import rules
 from bayesimpute.pooling.contrasts import read_contrasts
 from bayesimpute.pooling.display import listed, noted
-from bayesimpute.pooling.fits import Fit, require_several
 from bayesimpute.pooling.pooled import Pooled
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from bayesimpute.analysis.likelihoods import expit, softmax
 from bayesimpute.pooling import rules
 from bayesimpute.pooling.display import noted
-from bayesimpute.pooling.likelihoods import expit, softmax
 from bayesimpute.pooling.model import FormulaModel
 
 _INVERSE_LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from bayesimpute.pooling.demands import Request, file_notes
-from bayesimpute.pooling.design import levels_of
-from bayesimpute.pooling.fits import require_several
+from bayesimpute.analysis.fits import require_several
+from bayesimpute.formula.demands import Request, file_notes
+from bayesimpute.formula.design import levels_of
 from bayesimpute.table.frames import as_frame, is_frame, is_polars
 from bayesimpute.table.stacks import unstack
 

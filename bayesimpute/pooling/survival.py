@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from bayesimpute.analysis.recognition import quoted
+from bayesimpute.formula.demands import Request
+from bayesimpute.formula.design import Design, Response
+from bayesimpute.formula.expressions import unmask
+from bayesimpute.formula.parsing import Formula
 from bayesimpute.pooling import rules, sources
-from bayesimpute.pooling.demands import Request
-from bayesimpute.pooling.design import Design, Response
 from bayesimpute.pooling.display import notes_html, notes_text, warn
-from bayesimpute.pooling.formula import Formula
 from bayesimpute.pooling.gaps import Gaps, differing_rows, left_out, require_completed
 from bayesimpute.pooling.model import Map, model_arrays
-from bayesimpute.pooling.recognition import quoted
-from bayesimpute.table.expressions import unmask
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,11 +10,10 @@ from bayesimpute.plots.patterns import missing_cells
 from bayesimpute.plots.traces import independent_passes
 from bayesimpute.pooling import Pooled
 from bayesimpute.report.disclosure import Disclosure
-from bayesimpute.report.models import describe_model
-from bayesimpute.report.wording import MOST_NAMED, joined, named, number, was
 from bayesimpute.sampling.convergence import unsettled
 from bayesimpute.table import Field, Table
 from bayesimpute.version import __version__
+from bayesimpute.wording import MOST_NAMED, joined, named, number, was
 
 if TYPE_CHECKING:
     from bayesimpute.imputations import Imputations
@@ -39,7 +38,8 @@ def methods_paragraph(result: "Imputations", pooled: Pooled | None = None) -> st
     table = result.table
     sentences = list(_data(table))
     if table.n_cells:
-        sentences += [_overview(result), _variables(table), *describe_model(result)]
+        sentences += [_overview(result), _variables(table)]
+        sentences += result.model.describe(table, result.posterior, result.run)
         sentences += [*_column_settings(table), *_sampling(result)]
     sentences += _unmodelled(table)
     if pooled is not None:

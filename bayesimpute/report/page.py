@@ -25,9 +25,9 @@ from bayesimpute.pooling import Pooled
 from bayesimpute.pooling.display import rounded
 from bayesimpute.report.disclosure import Disclosure
 from bayesimpute.report.methods import analysed, methods_paragraph
-from bayesimpute.report.wording import named
 from bayesimpute.sampling.convergence import unsettled
 from bayesimpute.version import __version__
+from bayesimpute.wording import named
 
 if TYPE_CHECKING:
     from bayesimpute.imputations import Imputations

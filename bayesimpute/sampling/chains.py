@@ -10,10 +10,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from tqdm import tqdm
 
-from bayesimpute.kernels.recording import summarise_columns
 from bayesimpute.sampling.convergence import quick, unsettled
 from bayesimpute.sampling.posterior import Posterior, cell_precision, column_edges, spaced, summarise
 from bayesimpute.sampling.progress import progress_bar
+from bayesimpute.sampling.recording import summarise_columns
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
 from bayesimpute.table.notes import Note

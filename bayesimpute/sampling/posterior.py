@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.kernels.recording import summarise_columns
+from bayesimpute.sampling.recording import summarise_columns
 from bayesimpute.table import Table
 from bayesimpute.table.notes import Note
 

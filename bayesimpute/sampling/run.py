@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesimpute.kernels.compiler import Stream
+from bayesimpute.numerics.compiler import Stream
 
 MAX_TABLES = 1000
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from bayesimpute.table.bases import LEARNERS
-from bayesimpute.table.expressions import FUNCTIONS, Coded, Expression, OutsideBreaks, mask, numbers
+from bayesimpute.formula.bases import LEARNERS
+from bayesimpute.formula.expressions import FUNCTIONS, Coded, Expression, OutsideBreaks, mask, numbers
 from bayesimpute.table.field import Field
 from bayesimpute.table.units import Units, family
 

@@ -1,0 +1,1 @@
+"""Expressions and model formulas: reading them without running code, and their design matrices."""

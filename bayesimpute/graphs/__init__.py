@@ -1,1 +1,0 @@
-"""PyMC model builders: the definitions that the kernels are tested against."""

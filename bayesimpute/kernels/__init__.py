@@ -1,1 +1,0 @@
-"""Numba samplers. They see arrays only, never labels."""

@@ -1,0 +1,5 @@
+"""BIIG and WBIIG."""
+
+from bayesimpute.models.biig.model import BIIG, WBIIG
+
+__all__ = ["BIIG", "WBIIG"]

@@ -1,0 +1,156 @@
+"""One column's naive Bayes model on binned data, optionally tree-augmented: a step of BIIG and WBIIG.
+
+See `count_tables` for the layout of the arrays.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesimpute.models.biig.count_tables import count_fills, count_rows, level_probabilities
+from bayesimpute.numerics.information import shared_bits
+
+_TREE_COLUMNS, _TREE_ROWS, _TREE_LEVELS = 24, 10_000, 32
+_STRENGTHS = 2.0 ** np.arange(-1, 12)
+
+
+class Binned(NamedTuple):
+    codes: np.ndarray  # [column, row]
+    sizes: np.ndarray  # [column]: its number of levels
+    gaps: np.ndarray  # the rows of all gaps, column by column
+    starts: np.ndarray  # [column + 1]: where its gaps begin
+
+    def rows(self, column: int) -> np.ndarray:
+        return self.gaps[self.starts[column] : self.starts[column + 1]]
+
+
+class Step(NamedTuple):
+    column: int
+    factors: np.ndarray
+    groups: np.ndarray  # the entry at which each distribution over a predictor's levels begins
+    prior: np.ndarray  # [entry, 1]: Dirichlet concentrations
+    counts: np.ndarray  # of the observed cells, with the spare entry and level
+
+
+def index_gaps(codes: np.ndarray, sizes: np.ndarray) -> Binned:
+    gaps = [np.flatnonzero(column < 0).astype(np.uint32) for column in codes]
+    return Binned(
+        codes, sizes, np.concatenate([np.empty(0, np.uint32), *gaps]), np.cumsum([0, *map(len, gaps)])
+    )
+
+
+def _spanning_forest(weights: np.ndarray) -> np.ndarray:
+    """Prim's maximum spanning tree, without its links of negative weight: each node's parent, or -1."""
+    parents, best = np.full(len(weights), -1), np.zeros(len(weights))
+    free = np.ones(len(weights), dtype=bool)
+    while free.any():
+        node = np.argmax(np.where(free, best, -1))
+        free[node] = False
+        closer = free & (weights[node] > best)
+        parents[closer], best[closer] = node, weights[node, closer]
+    return parents
+
+
+def tree_parents(data: Binned, column: int, predictors: np.ndarray) -> np.ndarray:
+    """Each predictor's parent or -1, by mutual information given the response (Friedman and others, 1997).
+
+    The tree spans the predictors that say most about the response. A link must earn its parameters by AIC.
+    """
+    rows = np.flatnonzero(data.codes[column] >= 0)
+    rows = rows[:: -(-len(rows) // _TREE_ROWS)]
+    parents, sizes = np.full(len(predictors), -1), data.sizes[predictors]
+    small = np.flatnonzero(sizes <= _TREE_LEVELS)
+    if len(small) < 2:
+        return parents
+    involved = np.r_[column, predictors[small]]
+    codes = data.codes[np.ix_(involved, rows)]
+    relevance = shared_bits(codes, data.sizes[involved], slice(1, None), slice(1))[:, 0]
+    best = np.argsort(-relevance.round(6), kind="stable")[:_TREE_COLUMNS]
+    nodes, members, everyone = small[best], codes[1 + best], slice(None)
+    bits = sum(
+        shared_bits(members[:, codes[0] == v], sizes[nodes], everyone, everyone)
+        for v in range(data.sizes[column])
+    )
+    parameters = data.sizes[column] * np.outer(sizes[nodes] - 1, sizes[nodes] - 1)
+    links = _spanning_forest((np.log(2) * bits - parameters).round(6))
+    parents[nodes] = np.where(links >= 0, predictors[nodes[links]], -1)
+    return parents
+
+
+def _group_totals(table: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each entry's total over its group."""
+    return np.repeat(np.add.reduceat(table, groups), np.diff(groups, append=len(table)), axis=0)
+
+
+def _adaptive_prior(counts: np.ndarray, groups: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+    """Centre each table on independence from the response, as firmly as its marginal likelihood favours."""
+    from scipy.special import gammaln
+
+    pooled = counts.sum(axis=1, keepdims=True) + 1.0
+    centre, totals = pooled / _group_totals(pooled, groups), np.add.reduceat(counts, groups)
+    strength = _STRENGTHS[:, None, None]
+    cells = (gammaln(counts + strength * centre) - gammaln(strength * centre)).sum(axis=2)
+    evidence = np.add.reduceat(cells, groups, axis=1) - (gammaln(totals + strength) - gammaln(strength)).sum(
+        axis=2
+    )
+    chosen = _STRENGTHS[
+        np.add.reduceat(evidence, np.searchsorted(groups, firsts), axis=1).round(6).argmax(axis=0)
+    ]
+    prior = centre * np.repeat(chosen, np.diff(firsts, append=len(counts)))[:, None]
+    prior[0] = 1.0
+    return prior
+
+
+def plan_step(
+    data: Binned, column: int, predictors: np.ndarray, tree: bool = False, smoothing: float | str = 1.0
+) -> Step:
+    """Lay out the tables that predict `column`, and count the observed cells."""
+    parents = tree_parents(data, column, predictors) if tree else np.full(len(predictors), -1)
+    sizes, copies = data.sizes[predictors], 1 + np.where(parents >= 0, data.sizes[parents], 0)
+    firsts = np.cumsum(np.r_[1, sizes * copies])
+    factors = np.column_stack([predictors, sizes, parents, firsts[:-1]]).astype(np.int64)
+    groups = np.cumsum(np.r_[0, 1, np.repeat(sizes, copies)])[:-1]
+    counts = np.zeros((firsts[-1] + 1, data.sizes[column] + 1), dtype=np.int32)
+    count_rows(data.codes, column, factors, counts)
+    if smoothing == "adaptive":
+        tables = np.r_[0, firsts[:-1], (firsts[:-1] + sizes)[parents >= 0]]
+        prior = _adaptive_prior(counts[:-1, :-1], groups, np.sort(tables))
+    else:
+        prior = np.full((firsts[-1], 1), float(smoothing))
+    return Step(column, factors, groups, prior, counts)
+
+
+def current_counts(step: Step, data: Binned, filled: np.ndarray) -> np.ndarray:
+    """[entry, level]: the counts when the cells filled so far are taken as data."""
+    counts = step.counts.copy()
+    count_fills(data.codes, filled, data.gaps, data.starts, step.column, step.factors, counts)
+    return counts[:-1, :-1]
+
+
+def tables(step: Step, counts: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+    """[entry, level]: the posterior mean of the probability tables or, given a generator, a draw of them."""
+    mass = counts + step.prior
+    if rng is not None:
+        mass = rng.standard_gamma(mass) + 1e-300  # a gamma of tiny shape can underflow
+    totals = _group_totals(mass, step.groups)
+    totals[0] = mass[0].sum()
+    return mass / totals
+
+
+def log_tables(probabilities: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The tables as `posterior` reads them. A level unseen in training, like a gap, says nothing."""
+    logs = np.zeros((len(counts) + 1, counts.shape[1]))
+    np.log(probabilities, out=logs[:-1], where=counts.any(axis=1, keepdims=True))
+    return logs
+
+
+def posterior(factors: np.ndarray, logs: np.ndarray, codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """[level, row]: the response's distribution in the given rows."""
+    out = np.empty((logs.shape[1], len(rows)))
+    level_probabilities(codes, rows, factors, logs, out)
+    return out
+
+
+def likeliest(probabilities: np.ndarray) -> np.ndarray:
+    """Each row's likeliest level. Ties go to the first, whatever the rounding."""
+    return np.argmax(probabilities >= probabilities.max(axis=0) * (1 - 1e-10), axis=0)

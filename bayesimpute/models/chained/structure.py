@@ -1,0 +1,171 @@
+"""What `derive`, `only_if` and `role="group"` mean for a table's equations, worked out before sampling."""
+
+import numpy as np
+
+from bayesimpute.models.chained import clusters
+from bayesimpute.table import Table
+from bayesimpute.table.notes import Note
+from bayesimpute.table.rules import Reader, Rules
+
+_DISAGREEMENT = 0.1  # standard deviations between an observed value and its `derive`; more than rounding
+
+
+class Structure:
+    """Which fields depend on which, the rows that each equation is fitted to, and the gaps that are certain.
+
+    Attributes
+    ----------
+    known : array [field, row]
+        The coded values, and the fills that follow from observed cells alone.
+    descendants : dict
+        For each field, those computed from it or gated by it, at any remove.
+    usual : set
+        Gated fields that also take their `otherwise` value in rows where they apply.
+    """
+
+    def __init__(self, table: Table) -> None:
+        _refuse_idle_settings(table)
+        self.table, self.rules = table, Rules(table)
+        self.reader = Reader(table, self.rules)
+        self.derived, self.gated = list(self.rules.derive), list(self.rules.only_if)
+        self.shifted = [j for j, field in enumerate(table.fields) if field.spec.delta is not None]
+        self.group = clusters.group_field(table)
+        self.active = bool(self.rules.order) or self.group is not None
+        self.known = table.values.copy() if self.active else table.values
+        self.notes: list[Note] = []
+        self.usual: set[int] = set()
+        self.cluster_level: list[int] = []
+        self._responses: dict[int, np.ndarray] = {}
+        self.descendants: dict[int, set[int]] = {j: set() for j in range(len(table.fields))}
+        for k in reversed(self.rules.order):
+            for j in self.rules.parents[k]:
+                self.descendants[j] |= {k} | self.descendants[k]
+        for j in self.rules.order:
+            applies = self._gate(j) if j in self.gated else np.ones(table.n_rows, bool)
+            if j in self.derived:
+                self._derive(j, applies)
+        if self.group is not None:
+            self._find_cluster_level(self.group)
+
+    def responses(self, j: int) -> np.ndarray:
+        """Field j's coded values in the rows that its equation is fitted to, and NaN elsewhere."""
+        return self._responses.get(j, self.table.values[j])
+
+    def barred(self, j: int) -> set[int]:
+        """The fields that must not predict field j, as they would only echo its last draw."""
+        named = self.table.fields[j].spec.predictors
+        if named is None:
+            return self.descendants[j]
+        if echoes := [k for k in self.descendants[j] if k in self.derived and self.table.names[k] in named]:
+            raise ValueError(
+                f"{self.table.names[echoes[0]]!r} is derived from {self.table.names[j]!r}, so it cannot be "
+                "among its predictors. Remove it."
+            )
+        return set()
+
+    def ordered(self, order: list[int]) -> list[int]:
+        """A sweep's order, with each ruled field moved to follow straight on the fields that it reads."""
+        involved = {j for k, parents in self.rules.parents.items() for j in (k, *parents)}
+        found = dict.fromkeys(j for j in order if j not in involved)
+
+        def visit(j: int) -> None:
+            if j not in found:
+                for parent in sorted(self.rules.parents.get(j, ()), key=order.index):
+                    visit(parent)
+                found[j] = None
+
+        for j in self.rules.order:
+            visit(j)
+        return list(found)
+
+    def _gate(self, j: int) -> np.ndarray:
+        """Settle an `only_if`, and return the rows where it is known to hold."""
+        table, reader, rule = self.table, self.reader, self.rules.only_if[j]
+        field, values, sure = table.fields[j], table.values[j], reader.known(rule)
+        applies = sure.copy()
+        applies[sure] = reader.holds(rule, np.flatnonzero(sure), np.zeros(table.n_cells))
+        blank, other = np.isnan(values), values == field.fallback
+        self.known[j, blank & sure & ~applies] = field.fallback
+        if (other & applies).any():
+            self.usual.add(j)
+        self._responses[j] = np.where(applies | (~sure & ~other), values, np.nan)
+        if j not in self.derived and np.isnan(self._responses[j]).all():
+            raise ValueError(
+                f"{rule.where} holds in no row where the column is observed. Check the condition."
+            )
+        text = (
+            f"{np.count_nonzero(blank & sure & ~applies)} gaps do not apply and get {field.spec.otherwise!r}"
+        )
+        if count := (blank & ~sure).sum():
+            text += f"; for {count} more, that depends on imputed values"
+        self.notes.append(Note(field.name, "not_applicable", text))
+        if count := np.count_nonzero(sure & ~applies & ~blank & ~other):
+            text = f"{count} observed values lie in rows where only_if is false"
+            self.notes.append(Note(field.name, "against_rule", f"{text}; they are kept, but not learnt from"))
+        return applies
+
+    def _derive(self, j: int, applies: np.ndarray) -> None:
+        table, reader, rule = self.table, self.reader, self.rules.derive[j]
+        field, values, sure = table.fields[j], table.values[j], reader.known(rule)
+        rows = np.flatnonzero(sure & applies)
+        computed, blank = reader.derived(j, rows, np.zeros(table.n_cells)), np.isnan(values[rows])
+        self.known[j, rows[blank]] = computed[blank]
+        apart = ~(np.abs(computed - values[rows]) <= _DISAGREEMENT)[~blank]
+        if apart.sum() > 0.5 * len(apart):
+            raise ValueError(
+                f"{rule.where} disagrees with {apart.sum()} of {len(apart)} observed values, such as in row "
+                f"{reader.label(rows[~blank][apart][0])!r}. Correct the expression, or blank the column to "
+                "have all of it computed."
+            )
+        self.notes.append(
+            Note(field.name, "derived", f"computed as {field.spec.derive}", "computed by its rule")
+        )
+        if apart.any():
+            text = f"{apart.sum()} observed values disagree with derive, and are kept"
+            self.notes.append(Note(field.name, "against_rule", text))
+        if count := np.count_nonzero(~sure & applies & ~np.isnan(values)):
+            text = f"observed in {count} rows where a column that it reads is missing"
+            self.notes.append(
+                Note(field.name, "solved", f"{text}; those fills are made to agree with it where they can")
+            )
+
+    def _find_cluster_level(self, group: int) -> None:
+        table = self.table
+        codes, count = table.values[group].astype(np.intp), table.fields[group].n_levels
+        name = table.names[group]
+        self.notes.append(
+            Note(
+                name, "clusters", f"{count} clusters, with random intercepts and cluster means as predictors"
+            )
+        )
+        for j, field in enumerate(table.fields):
+            if j == group or not clusters.is_cluster_level(codes, values := self.responses(j)):
+                continue
+            self.cluster_level.append(j)
+            self.notes.append(
+                Note(
+                    field.name, "cluster_level", f"constant within each {name}, so it has one value a cluster"
+                )
+            )
+            if j not in self.derived:
+                shared = clusters.cluster_values(codes, values, count)[codes]
+                self.known[j] = np.where(np.isnan(self.known[j]), shared, self.known[j])
+                self._responses[j] = clusters.first_rows_only(codes, values)
+
+
+def _refuse_idle_settings(table: Table) -> None:
+    modelled = set(table.names)
+    for name, spec in table.columns.items():
+        asked = [s for s in ("derive", "only_if", "delta", "method", "predictors") if s in spec.given()]
+        if name in table.carried and (asked or spec.role == "group"):
+            raise ValueError(
+                f"Column {name!r} is not modelled ({table.carried[name]}), so "
+                f"{asked[0] if asked else 'role'} cannot apply. Declare its kind, or remove the setting."
+            )
+        if name not in modelled and spec.delta is not None:
+            raise ValueError(
+                f"Column {name!r} is constant, so delta has no distribution to shift. Remove it."
+            )
+        for other in spec.predictors or ():
+            if other in table.carried:
+                table.index_of(other, f"predictors= of column {name!r}")

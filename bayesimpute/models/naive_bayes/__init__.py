@@ -1,0 +1,5 @@
+"""Naive Bayes."""
+
+from bayesimpute.models.naive_bayes.model import NaiveBayes
+
+__all__ = ["NaiveBayes"]

@@ -1,0 +1,140 @@
+"""One joint model of the table: each column regressed on those before it."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from bayesimpute.models.base import Model
+from bayesimpute.models.sequential.chain import SequentialChain
+from bayesimpute.models.sequential.new_rows import sample_rows
+from bayesimpute.models.sequential.regressions import Priors, Regressions, dimension
+from bayesimpute.ordering import visit_order
+from bayesimpute.sampling.chains import Schedule, run_chains
+from bayesimpute.sampling.posterior import Posterior
+from bayesimpute.sampling.run import Run, is_positive, is_whole
+from bayesimpute.table import Column, Table
+from bayesimpute.wording import describe_order, joined
+
+if TYPE_CHECKING:
+    import pymc as pm
+    import xarray as xr
+
+_DEFAULTS = Priors()
+
+
+@dataclass
+class SequentialRegression(Model):
+    """A joint model in which each column is regressed on those before it (Ibrahim, Chen and Lipsitz, 1999).
+
+    Numbers follow a normal regression, truncated to their bounds; nominal and binary columns a
+    multinomial logit; ordinal columns an adjacent-category logit.
+
+    Parameters
+    ----------
+    target : column name, optional
+        A class label that the columns are ranked against. It comes last.
+    order : {"wbiig", "biig"}
+        Rank by weighted or by plain information gain; see `rank_columns`.
+    slope_scale : float
+        The scale of the slopes' Student-t prior, on standardised columns, before it is divided by the
+        square root of the number of predicting columns.
+    intercept_scale : float
+        The scale of the intercepts' Student-t prior.
+    noise_scale, noise_floor : float
+        The scale and the lower end of each residual standard deviation's truncated normal prior, as
+        shares of the column's standard deviation.
+    warmup, sweeps : int
+        The sweeps that each chain discards, and the least number kept over all chains.
+    """
+
+    name: ClassVar[str] = "sequential"
+
+    target: Hashable | None = None
+    order: str = "wbiig"
+    slope_scale: float = _DEFAULTS.slope_scale
+    intercept_scale: float = _DEFAULTS.intercept_scale
+    noise_scale: float = _DEFAULTS.noise_scale
+    noise_floor: float = _DEFAULTS.noise_floor
+    warmup: int = 150
+    sweeps: int = 600
+
+    def __post_init__(self) -> None:
+        if self.order not in ("wbiig", "biig"):
+            raise ValueError(f"order must be 'wbiig' or 'biig', not {self.order!r}.")
+        for name in Priors._fields:
+            if not is_positive(value := getattr(self, name)):
+                raise ValueError(f"{name} must be a positive number, not {value!r}.")
+        for name in ("warmup", "sweeps"):
+            if not is_whole(value := getattr(self, name), 1):
+                raise ValueError(f"{name} must be a positive whole number, not {value!r}.")
+
+    @property
+    def priors(self) -> Priors:
+        """The settings as the graph and the kernels read them."""
+        return Priors(*(float(getattr(self, name)) for name in Priors._fields))
+
+    def describe(self, table: Table, posterior: Posterior, run: Run) -> list[str]:
+        order = [table.names[j] for j in posterior.fixed["order"]]
+        links = {
+            "binary": "logistic regression for binary variables",
+            "nominal": "multinomial logistic regression for nominal variables",
+            "ordinal": "adjacent-category logit regression for ordinal variables",
+        }
+        used = dict.fromkeys(
+            links.get(f.kind, "normal regression for numeric variables") for f in table.fields
+        )
+        return [
+            "We used a Bayesian joint model, written as a sequence of regressions of each variable on those "
+            f"before it (Ibrahim, Chen and Lipsitz, 1999): {joined(used)}, with Student-t priors on the "
+            "coefficients.",
+            describe_order(order, self.order == "wbiig", self.target),
+        ]
+
+    def build(self, data: Any, columns: Mapping[Any, Column] | None = None) -> "pm.Model":
+        """The joint model of this table, with its gaps as latent variables."""
+        table = Table.from_frame(data, columns)
+        self.check(table, Run(m=1, seed=0))
+        return self._graph(table, self._order(table))
+
+    def sample(self, table: Table, run: Run) -> Posterior:
+        order = self._order(table)
+        if run.sampler == "pymc":
+            from bayesimpute.sampling.pymc.route import sample_graph
+
+            posterior = sample_graph(self._graph(table, order), table, run, draws=300, tune=300)
+        else:
+            schedule = Schedule.of_joint(self.warmup, self.sweeps, 4 * self.sweeps, run)
+            start = partial(SequentialChain, Regressions(table, order), self.priors, schedule.warmup)
+            posterior = run_chains(start, table, run, schedule)
+        return replace(posterior, fixed={"order": np.array(order, int)})
+
+    def sample_new(self, fitted: Table, posterior: Posterior, rows: Table, run: Run) -> Posterior:
+        return sample_rows(Regressions(fitted, posterior.fixed["order"].tolist()), posterior, rows, run)
+
+    def inference_groups(self, table: Table, posterior: Posterior, run: Run) -> dict[str, "xr.Dataset"]:
+        import xarray as xr
+
+        labels = Regressions(table, posterior.fixed["order"].tolist()).coordinates()
+        drawn = posterior.parameters
+        variables = {name: (("chain", "draw", dimension(name)), values) for name, values in drawn.items()}
+        return {"posterior": xr.Dataset(variables, {dimension(name): labels[name] for name in drawn})}
+
+    def working_bytes(self, table: Table, run: Run) -> float:
+        widths = np.array([max(field.n_levels, 1) for field in table.fields], float)
+        slots, metrics = widths.sum(), widths @ np.cumsum(widths) ** 2
+        return 8.0 * (run.chains * (4 * slots * table.n_rows + metrics) + 2 * run.m * slots**2)
+
+    def _order(self, table: Table) -> list[int]:
+        return visit_order(table, self.target, weighted=self.order == "wbiig")
+
+    def _graph(self, table: Table, order: list[int]) -> "pm.Model":
+        import pymc as pm
+
+        from bayesimpute.models.sequential.graph import add_regressions
+
+        with pm.Model() as graph:
+            add_regressions(Regressions(table, order), self.priors)
+        return graph

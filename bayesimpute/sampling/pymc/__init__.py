@@ -1,0 +1,1 @@
+"""Sampling any model's graph with PyMC itself."""

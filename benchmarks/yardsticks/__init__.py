@@ -1,0 +1,1 @@
+"""Fixed tests of accuracy, validity and speed, with seeds that are frozen across NumPy versions."""

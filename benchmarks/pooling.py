@@ -1,14 +1,11 @@
-"""Pooling and the missingness tools: agreement with R, speed beside the peers, and the size of Little's test.
+"""Pooling and the missingness tools: speed beside the peers, and the size of Little's test.
 
-    python benchmarks/pooling.py [agreement] [speed] [size] [--data FOLDER] [--rscript PATH]
+    python benchmarks/pooling.py [speed] [size] [--rscript PATH]
 
-`agreement` needs the data folder (or BAYESIMPUTE_DATA), with mice's results in `../oracle` beside it.
 Times are CPU seconds, the least of several runs, with imports left out.
 """
 
 import argparse
-import json
-import os
 import subprocess
 import tempfile
 import time
@@ -23,7 +20,6 @@ from bayesimpute.formula.design import Design
 from bayesimpute.pooling import kaplan_meier, pool_tables, table_one
 
 M = 20
-COX = "Surv(time, dead) ~ age + sex + log(bili) + albumin + chol + copper + protime"
 MICE = """suppressMessages({library(mice); library(survival)}); a <- commandArgs(TRUE)
 d <- read.csv(a[1], stringsAsFactors = TRUE); f <- as.formula(a[2])
 fit <- switch(a[3], linear = function() lm(f, d), cox = function() coxph(f, d),
@@ -39,34 +35,6 @@ def seconds(function, repeats=5):
         function()
         times.append(time.process_time() - start)
     return min(times)
-
-
-def worst(ours, theirs):
-    return np.abs(np.asarray(ours, float) / np.asarray(theirs, float) - 1).max()
-
-
-def agreement(data):
-    oracle, rows = data.parent / "oracle", {}
-    nested = json.loads((oracle / "nested_tests.json").read_text())
-    squares = pd.read_csv(oracle / "r_squared.csv").set_index(["model", "kind"])["estimate"]
-    for name, case in (nested | {"pbc_cox": {"full": COX}}).items():
-        tables = [t for _, t in pd.read_csv(oracle / f"{name.split('_')[0]}_imputed.csv").groupby("imp")]
-        pooled, mice = pool_tables(tables, case["full"]), pd.read_csv(oracle / f"{name}_pool.csv")
-        columns = ["estimate", "std_error", "df", "ci_low", "ci_high", "p_value", "fmi"]
-        rows[name] = {"summary": worst(pooled.summary().iloc[:, :7], mice[columns])}
-        for method, key in {"D1": "d1", "D2": "d2", "D3": "d3_mitml"}.items():
-            if key in case:
-                test = pooled.test(pool_tables(tables, case["null"]), method)
-                rows[name][method] = worst(test[:5], list(case[key].values()))
-        if "linear" in name:
-            ours = [pooled.r_squared(adjusted)["estimate"] for adjusted in (False, True)]
-            rows[name]["R2"] = worst(ours, squares[name][["plain", "adjusted"]])
-    for row in pd.read_csv(oracle / "little_mcar.csv").itertuples():
-        test = bi.little_test(pd.read_csv(data / f"{row.data}.csv"))
-        expected = [row.statistic_converged, row.df, row.p_value_converged]
-        rows[row.data] = {"Little": worst([test.statistic, test.df, test.p], expected)}
-    print("Largest relative difference from R")
-    print(pd.DataFrame(rows).T.to_string(float_format="{:.0e}".format, na_rep=""))
 
 
 def predictors(rng, rows, columns, mixed=True):
@@ -165,14 +133,9 @@ def size(repeats=400):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["agreement", "speed", "size"])
-    parser.add_argument("--data", type=Path, default=os.environ.get("BAYESIMPUTE_DATA"))
+    parser.add_argument("parts", nargs="*", default=["speed", "size"])
     parser.add_argument("--rscript")
     arguments = parser.parse_args()
-    if "agreement" in arguments.parts:
-        if not arguments.data:
-            parser.error("agreement needs --data or BAYESIMPUTE_DATA")
-        agreement(arguments.data)
     if "speed" in arguments.parts:
         speed(1000, 15, arguments.rscript)
         speed(20_000, 30, arguments.rscript)

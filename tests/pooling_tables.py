@@ -39,8 +39,3 @@ def study(rows=200, m=4, seed=0):
         )
         for _ in range(m)
     ]
-
-
-def oracle_tables(shared, name):
-    long = pd.read_csv(shared / "oracle" / f"{name}_imputed.csv")
-    return [table.drop(columns=["imp", "row"]) for _, table in long.groupby("imp")]

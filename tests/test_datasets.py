@@ -56,12 +56,11 @@ def test_heart_from_openml_is_labelled(openml_heart):
     assert openml_heart.notna().all().all()
 
 
-def test_heart_is_the_same_from_either_source(openml_heart, shared, monkeypatch):
-    monkeypatch.setenv("BAYESIMPUTE_DATA", str(shared / "data"))
-    local = bi.datasets.load("heart")
-    assert local.heart_disease.value_counts().tolist() == [150, 120]
-    assert local.notna().all().all()
-    pd.testing.assert_frame_equal(local.head(3), openml_heart)
+def test_heart_is_the_same_from_either_source(openml_heart, tmp_path, monkeypatch):
+    openml_heart.to_csv(tmp_path / "heart_statlog.csv", index=False)
+    monkeypatch.setenv("BAYESIMPUTE_DATA", str(tmp_path))
+    monkeypatch.delattr("sklearn.datasets.fetch_openml")
+    pd.testing.assert_frame_equal(bi.datasets.load("heart"), openml_heart)
 
 
 def test_heart_errors_name_the_remedy(monkeypatch, tmp_path):

@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from oracle import RESULTS
+from oracle.tables import incomplete
 from scipy import stats
 
 import bayesimpute as bi
@@ -22,24 +24,22 @@ def at_random(rows=300, seed=0):
     return table.mask(rng.random(table.shape) < 0.15)
 
 
-def test_patterns_and_flux_equal_mice(shared):
-    found, oracle = bi.missingness(pd.read_csv(shared / "data" / "boys.csv")), shared / "oracle"
-    flux = pd.read_csv(oracle / "boys_flux.csv", index_col=0)
-    ours = found.columns.assign(pobs=1 - found.columns["fraction"])
-    assert_allclose(ours.loc[flux.index, flux.columns], flux, rtol=1e-12)
-    totals = pd.read_csv(oracle / "boys_md_pattern_totals.csv", index_col=0)["n_missing"].drop("total")
-    assert found.columns["missing"].to_dict() == totals.to_dict()
-    mice = pd.read_csv(oracle / "boys_md_pattern.csv", index_col=["n_rows", "n_missing_columns"])
-    assert sorted(found.patterns.itertuples(name=None)) == sorted(
-        (mice[found.patterns.columns] == 0).itertuples(name=None)
+def test_patterns_and_flux_equal_mice():
+    found, mice = bi.missingness(incomplete()), RESULTS["missingness"]
+    ours = found.columns.assign(pobs=1 - found.columns["fraction"]).loc[list(mice["missing"])]
+    assert_allclose(ours[list(mice["flux"])], pd.DataFrame(mice["flux"]), rtol=1e-10)
+    assert ours["missing"].to_dict() == mice["missing"]
+    patterns = pd.DataFrame(mice["patterns"], columns=["rows", *mice["missing"]]).set_index("rows") == 0
+    assert sorted((rows, *gaps) for (rows, _), *gaps in found.patterns.itertuples(name=None)) == sorted(
+        patterns[found.patterns.columns].itertuples(name=None)
     )
 
 
-def test_littles_test_equals_naniar(shared):
-    for row in pd.read_csv(shared / "oracle" / "little_mcar.csv").itertuples():
-        test = bi.little_test(pd.read_csv(shared / "data" / f"{row.data}.csv"))
-        assert (test.df, test.patterns) == (row.df, row.missing_patterns)
-        assert_allclose([test.statistic, test.p], [row.statistic_converged, row.p_value_converged], rtol=1e-6)
+def test_littles_test_equals_naniar():
+    test, naniar = bi.little_test(incomplete()), RESULTS["missingness"]["little"]
+    assert (test.df, test.patterns) == (naniar["df"], naniar["missing.patterns"])
+    # naniar stops its EM early.
+    assert_allclose([test.statistic, test.p], [naniar["statistic"], naniar["p.value"]], rtol=1e-3)
 
 
 def test_a_small_table_by_hand():

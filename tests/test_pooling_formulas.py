@@ -6,11 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from oracle import RESULTS
+from oracle.tables import completed, new_points
 from pooling_tables import study
 
 from bayesimpute.formula.design import Design
 from bayesimpute.formula.parsing import Formula
 from bayesimpute.pooling import pool_tables
+from bayesimpute.pooling.contrasts import read_contrasts
 
 TABLES = study()
 TABLE = TABLES[0]
@@ -43,6 +46,25 @@ def test_names_and_values_are_those_of_patsy(right):
     ours = matrix(f"y ~ {right}")
     assert sorted(ours.columns) == sorted(theirs.columns)
     assert_allclose(ours, theirs[ours.columns], atol=1e-12)
+
+
+@pytest.mark.parametrize("basis", RESULTS["bases"])
+def test_bases_are_those_of_r_within_and_beyond_the_knots(basis):
+    ours = Design(f"y ~ {basis}", completed("large")[0]).matrix({"z": new_points()})
+    theirs = np.column_stack([np.ones(len(ours)), RESULTS["bases"][basis]])
+    if basis.startswith("ns"):  # the same curves, with other coefficients
+        assert ours.shape == theirs.shape
+        ours = ours @ np.linalg.lstsq(ours, theirs)[0]
+    assert_allclose(ours, theirs, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [("a = -1", [1, 0, 1]), ("a == b", [1, -1, 0]), ("1e-3 * a", [0.001, 0, 0]), ("a - 2 * -b", [1, 2, 0])],
+)
+def test_contrasts_may_hold_signs_and_exponents(text, expected):
+    _, weights, constants = read_contrasts(text, ["a", "b"])
+    assert [*weights[0], *constants] == expected
 
 
 def test_natural_splines_and_polynomials_are_those_of_formulaic_and_patsy():

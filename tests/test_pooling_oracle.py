@@ -1,73 +1,84 @@
-"""Pooling against R mice's results for fixed imputed tables."""
+"""Pooling against R's results for fixed simulated tables. tests/oracle/results.R has the R code."""
 
-import json
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from pooling_tables import oracle_tables
+from oracle import RESULTS
+from oracle.tables import completed
 
 from bayesimpute.pooling import pool, pool_tables
 
-FORMULAS = {
-    "nhanes2_linear": "chl ~ age + bmi + hyp",
-    "nhanes2_logistic": "hyp ~ bmi + chl",
-    "airquality_linear": "ozone ~ solar_r + wind + temp",
-    "airquality_logistic": "high_ozone ~ solar_r + wind + temp",
-    "pbc_cox": "Surv(time, dead) ~ age + sex + log(bili) + albumin + chol + copper + protime",
-}
-COLUMNS = {"estimate": "estimate", "se": "std_error", "df": "df", "lower": "ci_low", "upper": "ci_high"}
-COLUMNS |= {"p": "p_value", "fmi": "fmi"}
+MODELS = RESULTS["models"]
+# nnet and lme4 maximise without second derivatives, which limits their precision.
+TOLERANCES = {"multinomial": 1e-5, "mixed": 1e-5}
 
 
-def pooled_model(shared, name, formula=None):
-    return pool_tables(oracle_tables(shared, name.split("_")[0]), formula or FORMULAS[name])
+def having(key):
+    return [name for name, model in MODELS.items() if key in model]
 
 
-def assert_as_mice(pooled, shared, name):
-    mice = pd.read_csv(shared / "oracle" / f"{name}_pool.csv")
-    assert_allclose(pooled.summary()[list(COLUMNS)], mice[list(COLUMNS.values())], rtol=1e-6)
-    assert_allclose(pooled.variances(), mice[["ubar", "b", "t", "riv"]], rtol=1e-6)
-    assert pooled.df_complete == mice["dfcom"][0]
+def pooled_model(name, formula="formula", **options):
+    model = MODELS[name]
+    family = "poisson" if model["family"] == "poisson" else None
+    return pool_tables(completed(model["size"]), model[formula], family, **options)
 
 
-@pytest.mark.parametrize("name", FORMULAS)
-def test_formulas_equal_mice(shared, name):
-    assert_as_mice(pooled_model(shared, name), shared, name)
+def plainly(term):
+    """A term's name without the marks in which R's names and ours differ."""
+    return re.sub(r"\[T\.|\W", "", term)
 
 
-@pytest.mark.parametrize("name", FORMULAS)
-def test_the_fits_of_r_pool_as_in_mice(shared, name):
-    fits = json.loads((shared / "oracle" / "per_imputation_fits.json").read_text())[name]["fits"]
-    df = pd.read_csv(shared / "oracle" / f"{name}_pool.csv")["dfcom"][0]
-    assert_as_mice(pool([(fit["coef"], fit["vcov"]) for fit in fits], df=df), shared, name)
+def assert_as_r(pooled, name, named=True):
+    model = MODELS[name]
+    theirs = pd.DataFrame(model["pooled"], index=[plainly(term) for term in model["terms"]])
+    ours = pd.concat([pd.DataFrame(pooled.summary()), pooled.variances()], axis=1)
+    if named:
+        ours = ours.rename(index=plainly).loc[theirs.index]
+    assert_allclose(ours[theirs.columns], theirs, rtol=TOLERANCES.get(name, 1e-6))
+    if "df" in model:
+        assert pooled.df_complete == model["df"]
 
 
-def test_cox_fits_of_other_libraries_equal_mice(shared):
+@pytest.mark.parametrize("name", MODELS)
+def test_formulas_equal_r(name):
+    assert_as_r(pooled_model(name), name)
+
+
+@pytest.mark.parametrize("name", having("fits"))
+def test_the_fits_of_r_pool_as_in_mice(name):
+    assert_as_r(pool([tuple(fit) for fit in MODELS[name]["fits"]], df=MODELS[name]["df"]), name, named=False)
+
+
+def test_cox_fits_of_other_libraries_equal_mice():
     from statsmodels.duration.hazard_regression import PHReg
 
-    formula = "time ~ age + male + np.log(bili) + albumin + chol + copper + protime"
-    tables = [t.assign(male=1.0 * (t["sex"] == "male")) for t in oracle_tables(shared, "pbc")]
-    fits = [PHReg.from_formula(formula, t, status=t["dead"].to_numpy(), ties="efron").fit() for t in tables]
-    assert_as_mice(pool(fits), shared, "pbc_cox")
+    models = [
+        PHReg.from_formula("time ~ x + np.log(z) + y", table, status=table["dead"].to_numpy(), ties="efron")
+        for table in completed("large")
+    ]
+    assert_as_r(pool([model.fit() for model in models]), "cox", named=False)
 
 
-@pytest.mark.parametrize("name", list(FORMULAS)[:4])
-def test_joint_tests_equal_mice_and_mitml(shared, name):
-    expected = json.loads((shared / "oracle" / "nested_tests.json").read_text())[name]
-    full, null = pooled_model(shared, name), pooled_model(shared, name, expected["null"])
-    large = pool_tables(oracle_tables(shared, name.split("_")[0]), FORMULAS[name], df=np.inf)
-    ours = {"d1": full.test(null), "d2": full.test(null, "D2"), "d1_large_sample": large.test(null)}
-    if "d3_mitml" in expected:
-        ours["d3_mitml"] = full.test(null, "D3")
-    for key, test in ours.items():
-        wanted = [expected[key][field] for field in ("statistic", "df1", "df2", "p_value", "riv")]
-        assert_allclose(test[:5], wanted, rtol=1e-6, err_msg=key)
+@pytest.mark.parametrize(("name", "key"), [(n, key) for n in having("tests") for key in MODELS[n]["tests"]])
+def test_joint_tests_equal_mice_and_mitml(name, key):
+    method, _, large_sample = key.partition("_")
+    full = pooled_model(name, df=np.inf if large_sample else None)
+    test = full.test(pooled_model(name, "null"), method)
+    assert_allclose(test[:5], MODELS[name]["tests"][key], rtol=TOLERANCES.get(name, 1e-6))
 
 
-def test_r_squared_equals_mice(shared):
-    for row in pd.read_csv(shared / "oracle" / "r_squared.csv").itertuples():
-        # mice's limits use 1.96 for the normal quantile.
-        ours = pooled_model(shared, row.model).r_squared(row.kind == "adjusted", level=0.950004209703559)
-        assert_allclose(ours, [row.estimate, row.ci_low, row.ci_high, row.fmi], rtol=1e-6)
+@pytest.mark.parametrize("name", having("r_squared"))
+def test_r_squared_equals_mice(name):
+    # mice's limits use 1.96 for the normal quantile.
+    ours = [pooled_model(name).r_squared(adjusted, level=0.950004209703559) for adjusted in (False, True)]
+    assert_allclose(ours, MODELS[name]["r_squared"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", RESULTS["scalars"])
+def test_scalars_equal_mice(name):
+    case = RESULTS["scalars"][name]
+    pooled = pool(list(zip(case["estimates"], case["variances"], strict=True)), df=case["df"])
+    assert_allclose(pooled.summary().iloc[0][list(case["pooled"])], list(case["pooled"].values()), rtol=1e-6)

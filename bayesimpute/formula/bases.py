@@ -1,6 +1,7 @@
 """Functions of a formula that learn something from a column: centres, scales and spline knots.
 
 Each takes the column of one table and returns a picklable function, which then serves every table.
+formulaic's would do the same several times as slowly, and `analysis=` evaluates them at every sweep.
 """
 
 from collections.abc import Callable, Sequence

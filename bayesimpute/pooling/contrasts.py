@@ -17,6 +17,7 @@ def _unknown(what: Any, terms: Sequence[Any]) -> ValueError:
 
 def _parse(text: str, terms: Sequence[Any]) -> np.ndarray:
     """The weights in text such as "a - 2 * b = 1", then the constant that they are added to."""
+    # formulaic's LinearConstraints cannot read "a = -1", "a == b" or "1e-3 * a".
     slots = {str(term): i for i, term in enumerate(terms) if isinstance(term, str)}
     names = "|".join(map(re.escape, sorted(slots, key=len, reverse=True))) or "(?!)"
     source = re.sub(rf"`?(?<![\w.])({names})(?![\w.])`?", lambda name: f"_{slots[name[1]]}_", text)

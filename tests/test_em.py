@@ -29,7 +29,7 @@ def test_worked_example():
     assert_allclose(end.clusters.means, [[2 / 3, 1], [4.5, 7]], atol=1e-6)
     assert end.log_likelihood[-1] == pytest.approx(-14.097660, abs=1e-6)
     assert_allclose(
-        em.fill(X, end.responsibilities, end.clusters.means, hard=True)[4:], [[1, 1], [4.5, 7]], 1e-6
+        em.fill(X, end.responsibilities.round(), end.clusters.means)[4:], [[1, 1], [4.5, 7]], 1e-6
     )
 
 

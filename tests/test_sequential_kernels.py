@@ -57,8 +57,8 @@ def rows_density(chain, net):
 
 def plant_bug(chain):
     """Forget that a bounded number is truncated."""
-    link = chain.links[chain.places[4]]
-    link.regression = link.regression._replace(limits=link.regression.limits * [np.inf, np.inf, 1])
+    step = chain.steps[chain.places[4]]
+    step.regression = step.regression._replace(limits=step.regression.limits * [np.inf, np.inf, 1])
 
 
 @pytest.mark.parametrize("order", ORDERS)
@@ -74,20 +74,20 @@ def test_a_the_rows_have_the_density_of_the_graph(order):
 
 
 def equation_density(chain, place, theta=None):
-    link, gradient = chain.links[place], np.empty(chain.links[place].theta.shape)
-    theta = link.theta if theta is None else theta
+    step, gradient = chain.steps[place], np.empty(chain.steps[place].theta.shape)
+    theta = step.theta if theta is None else theta
     return log_posterior(
-        link.regression, theta, chain.design, chain.rows[:, place].copy(), gradient
+        step.regression, theta, chain.design, chain.rows[:, place].copy(), gradient
     ), gradient
 
 
 def discrepancies(chain):
     """Between the changes in the kernel's density and the graph's, as each equation's parameters move."""
     logp, found = graph_of(tuple(chain.regressions.order)).compile_logp(), []
-    for place, link in enumerate(chain.links):
+    for place, step in enumerate(chain.steps):
         for sign in (-1, 1):
-            link.theta = link.theta + 0.2 * chain.rng.normal(size=link.theta.shape)
-            jacobian = link.theta[0, -1] if len(link.regression.limits) else 0
+            step.theta = step.theta + 0.2 * chain.rng.normal(size=step.theta.shape)
+            jacobian = step.theta[0, -1] if len(step.regression.limits) else 0
             found.append(sign * (equation_density(chain, place)[0] - jacobian - logp(graph_point(chain))))
     return np.abs(np.reshape(found, (-1, 2)).sum(axis=1))
 
@@ -103,19 +103,19 @@ def test_a_each_equation_has_the_density_of_the_graph(order):
 @pytest.mark.parametrize("place", range(6))
 def test_the_gradient_is_that_of_the_density(place):
     chain = new_chain(ORDERS[0], 2)
-    theta = chain.links[place].theta
+    theta = chain.steps[place].theta
     step = 1e-6 * chain.rng.normal(size=theta.shape)
     ahead, behind = (equation_density(chain, place, theta + sign * step)[0] for sign in (1, -1))
     assert (ahead - behind) / 2 == pytest.approx((equation_density(chain, place)[1] * step).sum(), rel=1e-5)
 
 
 def set_parameters(chain, values):
-    for link, equation in zip(chain.links, chain.regressions.equations, strict=True):
-        blocks, parts = len(link.theta), [values[INTERCEPT][equation.intercepts]]
-        if len(link.regression.limits):
+    for step, equation in zip(chain.steps, chain.regressions.equations, strict=True):
+        blocks, parts = len(step.theta), [values[INTERCEPT][equation.intercepts]]
+        if len(step.regression.limits):
             parts.append([np.log(values[NOISE][equation.noise] - MODEL.noise_floor)])
         slopes = values[SLOPE][equation.slopes].reshape(-1, blocks).T
-        link.theta = np.hstack([slopes, np.concatenate(parts).reshape(blocks, -1)]).copy()
+        step.theta = np.hstack([slopes, np.concatenate(parts).reshape(blocks, -1)]).copy()
 
 
 def features(chain):

@@ -54,10 +54,12 @@ class TableEstimator(BaseEstimator):
     """Dtypes decide: numbers and dates are numeric, the rest categorical. An array is all numeric."""
 
     _table: Table  # the training table's fields, without its rows
+    _needs_target = False
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.target_tags.required = self._needs_target
         return tags
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:

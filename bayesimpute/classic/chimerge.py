@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags, check_scalar
+from sklearn.utils import check_scalar
 
 from bayesimpute.classic.base import TableEstimator, class_codes
 from bayesimpute.numerics.chimerge import chimerge, midpoints
@@ -31,15 +31,12 @@ class ChiMerge(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
         The cut points of each numeric column. A value equal to a cut goes to the lower interval.
     """
 
+    _needs_target = True
+
     def __init__(self, alpha: float = 0.05, max_intervals: int | None = None, min_intervals: int = 1) -> None:
         self.alpha = alpha
         self.max_intervals = max_intervals
         self.min_intervals = min_intervals
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
 
     def fit(self, X: Any, y: Any) -> Self:
         """Find the cuts from the rows where both the value and its label are known."""

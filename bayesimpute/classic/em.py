@@ -4,7 +4,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
-from sklearn.utils import Tags, check_scalar
+from sklearn.utils import check_scalar
 
 from bayesimpute.classic.base import Imputer, class_codes, is_quantity
 from bayesimpute.numerics import em
@@ -20,10 +20,8 @@ def _numbers(table: Table) -> np.ndarray:
 class _ClusterImputer(Imputer):
     """The clusters come from the numeric columns. A categorical gap gets its cluster's commonest level."""
 
-    fill: str
-    max_iter: int
-    tol: float
-    random_state: Any
+    def __init__(self, fill: str, max_iter: int, tol: float, random_state: Any) -> None:
+        self.fill, self.max_iter, self.tol, self.random_state = fill, max_iter, tol, random_state
 
     def _settings(self, components: int) -> tuple[int, np.random.Generator, int, float]:
         check_scalar(components, "n_components", Integral, min_val=1)
@@ -94,10 +92,7 @@ class EMImputer(_ClusterImputer):
         random_state: Any = None,
     ) -> None:
         self.n_components = n_components
-        self.fill = fill
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
+        super().__init__(fill, max_iter, tol, random_state)
 
     def _fit(self, table: Table, y: np.ndarray | None) -> np.ndarray:
         components = self.n_components
@@ -134,6 +129,8 @@ class NaiveBayesEMImputer(_ClusterImputer):
         The most steps that any class took.
     """
 
+    _needs_target = True
+
     def __init__(
         self,
         n_components: int = 2,
@@ -144,15 +141,7 @@ class NaiveBayesEMImputer(_ClusterImputer):
         random_state: Any = None,
     ) -> None:
         self.n_components = n_components
-        self.fill = fill
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
+        super().__init__(fill, max_iter, tol, random_state)
 
     def predict(self, X: Any) -> np.ndarray:
         """The class that `transform` takes each row to be in."""

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
-from sklearn.utils import Tags, check_scalar
+from sklearn.utils import check_scalar
 
 from bayesimpute.classic.base import Imputer, class_codes, is_quantity
 from bayesimpute.numerics.em import column_scale
@@ -107,6 +107,8 @@ class ProximityImputer(Imputer):
         The last forest. Its inputs are the standardised columns.
     """
 
+    _needs_target = True
+
     def __init__(
         self,
         n_iter: int = 5,
@@ -125,11 +127,6 @@ class ProximityImputer(Imputer):
         self.vote = vote
         self.n_jobs = n_jobs
         self.random_state = random_state
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = True
-        return tags
 
     def _fit(self, table: Table, y: np.ndarray | None) -> np.ndarray:
         check_scalar(self.n_iter, "n_iter", Integral, min_val=1)

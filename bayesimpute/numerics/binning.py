@@ -57,7 +57,7 @@ def _between(low: np.ndarray, high: np.ndarray) -> Bins:
 
 
 def _equal_shares(steps: np.ndarray, size: int, most: int) -> np.ndarray:
-    """The steps that part sorted values most evenly. What a pile of ties leaves is shared out afresh."""
+    """The steps that part sorted values most evenly. What a run of ties leaves is shared out afresh."""
     chosen, start = [], 0
     for remaining in range(most, 1, -1):
         if len(steps):

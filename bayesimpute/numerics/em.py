@@ -87,9 +87,9 @@ def responsibilities(x: np.ndarray, clusters: Clusters) -> np.ndarray:
     return _expect(_statistics(x, scale), clusters, scale)[0]
 
 
-def fill(x: np.ndarray, shares: np.ndarray, means: np.ndarray, hard: bool = False) -> np.ndarray:
-    """A copy of x with each gap set to its likeliest cluster's mean (hard), or to its posterior mean."""
-    return np.where(np.isnan(x), means[shares.argmax(axis=1)] if hard else shares @ means, x)
+def fill(x: np.ndarray, shares: np.ndarray, means: np.ndarray) -> np.ndarray:
+    """A copy of x with each gap set to its posterior mean."""
+    return np.where(np.isnan(x), shares @ means, x)
 
 
 def class_moments(x: np.ndarray, labels: np.ndarray, classes: int, scale: Scale) -> Clusters:

@@ -146,7 +146,7 @@ def _check(table: Table, again: "Imputations", j: int, rows: np.ndarray, rng: np
     draws = np.array([posterior.table_cells(k)[cells] for k in range(len(again))])
     differences = (field.numbers(draws) - field.numbers(truth)) / field.scale
     tied = np.abs(differences) < 1e-6
-    # Ties are broken at random, or counts and piles at zero would look better covered than they are.
+    # Ties are broken at random, or counts and point masses at zero would look better covered than they are.
     ranks = ((differences < 0) & ~tied).sum(axis=0) + rng.random(len(rows)) * (tied.sum(axis=0) + 1)
     error, baseline = (
         field.scale * float(np.sqrt(np.mean((guess - truth) ** 2)))

@@ -10,6 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, num2date
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from bayesimpute import wording
 from bayesimpute.plots.canvas import counted
 from bayesimpute.sampling.posterior import Posterior
 from bayesimpute.table import Field, Table
@@ -98,8 +99,7 @@ def level_bars(field: Field, weights: np.ndarray, named: np.ndarray | None = Non
 
 
 def level_names(field: Field) -> list[str]:
-    levels = () if field.levels is None else field.levels
-    return [f"{level:.10g}" if isinstance(level, float) else str(level) for level in levels]
+    return [] if field.levels is None else [wording.number(level) for level in field.levels]
 
 
 def written(field: Field, number: float, precision: float) -> str:

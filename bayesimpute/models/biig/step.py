@@ -40,7 +40,7 @@ def index_gaps(codes: np.ndarray, sizes: np.ndarray) -> Binned:
 
 
 def _spanning_forest(weights: np.ndarray) -> np.ndarray:
-    """Prim's maximum spanning tree, without its links of negative weight: each node's parent, or -1."""
+    """Prim's maximum spanning tree, without its edges of negative weight: each node's parent, or -1."""
     parents, best = np.full(len(weights), -1), np.zeros(len(weights))
     free = np.ones(len(weights), dtype=bool)
     while free.any():
@@ -54,7 +54,7 @@ def _spanning_forest(weights: np.ndarray) -> np.ndarray:
 def tree_parents(data: Binned, column: int, predictors: np.ndarray) -> np.ndarray:
     """Each predictor's parent or -1, by mutual information given the response (Friedman and others, 1997).
 
-    The tree spans the predictors that say most about the response. A link must earn its parameters by AIC.
+    The tree spans the predictors that say most about the response. An edge must pay for itself by AIC.
     """
     rows = np.flatnonzero(data.codes[column] >= 0)
     rows = rows[:: -(-len(rows) // _TREE_ROWS)]
@@ -72,8 +72,8 @@ def tree_parents(data: Binned, column: int, predictors: np.ndarray) -> np.ndarra
         for v in range(data.sizes[column])
     )
     parameters = data.sizes[column] * np.outer(sizes[nodes] - 1, sizes[nodes] - 1)
-    links = _spanning_forest((np.log(2) * bits - parameters).round(6))
-    parents[nodes] = np.where(links >= 0, predictors[nodes[links]], -1)
+    tree = _spanning_forest((np.log(2) * bits - parameters).round(6))
+    parents[nodes] = np.where(tree >= 0, predictors[nodes[tree]], -1)
     return parents
 
 

@@ -1,7 +1,7 @@
 """A table as naive Bayes and the mixture see it: normal numbers, and factors with levels.
 
-A normal distribution cannot describe ties. So a numeric column with a pile at one value becomes a factor
-(at that point mass, or not) plus a number for the rest, and one with only a few values becomes a factor.
+A normal distribution cannot describe ties. So a numeric column with a point mass becomes a factor
+(at that value, or not) plus a number for the rest, and one with only a few values becomes a factor.
 """
 
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from bayesimpute.table import Field, Table
 from bayesimpute.table.notes import Note
 
 FEW_VALUES = 4
-END_PILE_SHARE, INNER_PILE_SHARE, PILE_COUNT, PILE_RATIO = 0.03, 0.3, 5, 3.0
+END_MASS_SHARE, INNER_MASS_SHARE, MASS_COUNT, MASS_RATIO = 0.03, 0.3, 5, 3.0
 VARIANCE_FLOOR = 1e-4
 
 
@@ -26,19 +26,19 @@ def find_masses(table: Table) -> dict[int, np.ndarray]:
         if field.levelled:
             continue
         values, counts = np.unique(table.values[j][~np.isnan(table.values[j])], return_counts=True)
-        if len(values) <= FEW_VALUES and counts.min() >= PILE_COUNT and field.spec.kind != "continuous":
+        if len(values) <= FEW_VALUES and counts.min() >= MASS_COUNT and field.spec.kind != "continuous":
             masses[j] = values
             continue
-        # A pile stands far above the three values on either side. Inside the range it must also be large:
-        # heaps at round numbers stay numbers, or the column would lose its linear relations.
-        shares = np.full(len(values), INNER_PILE_SHARE)
-        shares[[0, -1]] = END_PILE_SHARE
-        piles = counts >= np.maximum(PILE_COUNT, shares * counts.sum())
-        for at in np.flatnonzero(piles):
+        # A point mass stands far above the three values on either side. Inside the range it must also be
+        # large: heaps at round numbers stay numbers, or the column would lose its linear relations.
+        shares = np.full(len(values), INNER_MASS_SHARE)
+        shares[[0, -1]] = END_MASS_SHARE
+        is_mass = counts >= np.maximum(MASS_COUNT, shares * counts.sum())
+        for at in np.flatnonzero(is_mass):
             neighbours = [*counts[max(at - 3, 0) : at], *counts[at + 1 : at + 4]]
-            piles[at] = counts[at] >= PILE_RATIO * (max(neighbours, default=0) + 1)
-        if piles.any() and np.count_nonzero(~piles) > FEW_VALUES:
-            masses[j] = np.append(values[piles], np.nan)
+            is_mass[at] = counts[at] >= MASS_RATIO * (max(neighbours, default=0) + 1)
+        if is_mass.any() and np.count_nonzero(~is_mass) > FEW_VALUES:
+            masses[j] = np.append(values[is_mass], np.nan)
     return masses
 
 

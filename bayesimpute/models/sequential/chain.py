@@ -16,7 +16,7 @@ _ACCEPTANCE = 0.85
 _SIMULATED_ROWS, _MOST_COPIES = 4000, 8  # behind each estimate of the Fisher information
 
 
-class Link:
+class RegressionStep:
     """One regression's parameters, and the tuning of their Hamiltonian steps."""
 
     def __init__(self, regressions: Regressions, equation: Equation, priors: Priors) -> None:
@@ -35,7 +35,7 @@ class Link:
         self.regression = kernels.Regression(channels.astype(np.intp), scales.copy(), np.array(limits), terms)
         self.theta, self.metric, self.size = np.zeros(scales.shape), np.empty((0, 0, 0)), 0.5
 
-    def step(self, rng: Generator, design: np.ndarray, outcome: np.ndarray, rate: float) -> float:
+    def move(self, rng: Generator, design: np.ndarray, outcome: np.ndarray, rate: float) -> float:
         """Move the parameters, and adapt the step size at `rate`. Returns the probability of accepting."""
         size = self.size * (0.4 + 0.8 * rng.random())
         path = (size, min(math.ceil(_PATH / self.size), _MOST_LEAPS), rng.standard_exponential())
@@ -82,7 +82,7 @@ class SequentialChain:
     def __init__(self, regressions: Regressions, priors: Priors, warmup: int, rng: Generator) -> None:
         self.regressions, self.warmup, self.rng, self.sweeps = regressions, warmup, rng, 0
         table = regressions.table
-        self.links = [Link(regressions, equation, priors) for equation in regressions.equations]
+        self.steps = [RegressionStep(regressions, equation, priors) for equation in regressions.equations]
         self.rows = table.values[regressions.order].T.copy()
         self.missing = np.isnan(self.rows)
         for values, gaps in zip(self.rows.T, self.missing.T, strict=True):
@@ -109,15 +109,15 @@ class SequentialChain:
         )
         rate = min(1.0, 5 / math.sqrt(done + 1)) * (1 - done / self.warmup) if done < self.warmup else 0.0
         accepted = []
-        for link, outcome in zip(self.links, self.rows.T.copy(), strict=True):
+        for step, outcome in zip(self.steps, self.rows.T.copy(), strict=True):
             if remeasure:
-                link.measure(self.rng, self.design)
-            accepted.append(link.step(self.rng, self.design, outcome, rate))
+                step.measure(self.rng, self.design)
+            accepted.append(step.move(self.rng, self.design, outcome, rate))
         self.acceptance = sum(accepted) / max(len(accepted), 1)
 
     def parameters(self) -> dict[str, np.ndarray]:
         """The graph's variables."""
-        parts = [link.parameters() for link in self.links]
+        parts = [step.parameters() for step in self.steps]
         return {
             name: np.concatenate([[], *(part[name] for part in parts)]) for name in (SLOPE, INTERCEPT, NOISE)
         }

@@ -14,7 +14,7 @@ from bayesimpute.sampling.pymc import gaps
 def add_regressions(regressions: Regressions, priors: Priors, active: Any = None) -> dict[int, Any]:
     """Add the equations to the model in context, and return every completed field, coded.
 
-    `active` is for a table inside a user's analysis. It multiplies the slopes, so that links can be cut after
+    `active` is for a table inside a user's analysis. It multiplies the slopes, so that edges can be cut after
     the graph is built, and predictive draws then keep the observed values.
     """
     table = regressions.table

@@ -61,7 +61,7 @@ def latent(data: Any, columns: Mapping[Any, Column] | None = None) -> dict[Hasha
             raise ValueError(f"bi.latent does not support {min(extra)} (column {name!r}). State it in PyMC.")
     order = sorted(visit_order(table), key=lambda j: j in table.incomplete)
     regressions = Regressions(table, order, given=len(order) - len(table.incomplete))
-    active = pytensor.shared(np.ones(len(regressions.links)), shape=(len(regressions.links),))
+    active = pytensor.shared(np.ones(len(regressions.edges)), shape=(len(regressions.edges),))
     completed = add_regressions(regressions, Priors(), active)
     setattr(model, _GUARD, True)
     model.register_rv = _guarded(model.register_rv, regressions, active)
@@ -98,7 +98,7 @@ def _guarded(register: Callable[..., Any], regressions: Regressions, active: Any
         variable = register(rv_var, name, **options)
         if options.get("observed") is not None:
             for j in _copies(regressions.table, options["observed"]):
-                cut = (regressions.links == j).any(axis=1)
+                cut = (regressions.edges == j).any(axis=1)
                 if active.get_value()[cut].any():
                     active.set_value(np.where(cut, 0.0, active.get_value()))
                     warnings.warn(

@@ -127,7 +127,7 @@ class Regressions:
         }
 
     @cached_property
-    def links(self) -> np.ndarray:
+    def edges(self) -> np.ndarray:
         """[slope, (predicted field, predicting field)]."""
         owners = np.array([j for j in self.order for _ in self.terms[j].labels], int)
         pairs = [np.empty((0, 2), int)]
@@ -163,8 +163,8 @@ class Regressions:
     def slope_scales(self) -> np.ndarray:
         """Relative prior scales. Predictors share the variance; indicators and log-odds each count double."""
         levelled = np.array([field.levelled for field in self.table.fields])
-        predecessors = np.argsort(self.order)[self.links[:, 0]]
-        return 2.0 ** levelled[self.links].sum(axis=1) / np.sqrt(predecessors)
+        predecessors = np.argsort(self.order)[self.edges[:, 0]]
+        return 2.0 ** levelled[self.edges].sum(axis=1) / np.sqrt(predecessors)
 
     def _counts(self, j: int) -> np.ndarray:
         coded = self.table.values[j]

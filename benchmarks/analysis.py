@@ -3,22 +3,22 @@
     python benchmarks/analysis.py [validity] [cost] [accuracy] [--reps N] [--only NAME ...] [--data FOLDER]
 
 Each simulation runs a plain `impute`, and pools it twice: with the redraw, which is the run that `analysis=`
-gives, and with `redraw=False`. `cost` and `accuracy` need the data folder (or BAYESIMPUTE_DATA).
+gives, and with `redraw=False`. `cost` and `accuracy` take titanic and boys from the data folder.
 """
 
 import argparse
-import os
 import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
+import catalogue
 import numpy as np
 import pandas as pd
 from scipy.special import expit, ndtri
 
 import bayesimpute as bi
+from bayesimpute.formula.parsing import Formula
 from bayesimpute.pooling import pool_tables
 
 
@@ -122,12 +122,14 @@ def validity(scenarios, reps, first_seed=0):
 
 
 def real_tables(folder):
-    pbc = pd.read_csv(folder / "pbc.csv")
+    formulas = {
+        "airquality": "log(ozone) ~ solar_r + wind * temp",
+        "pbc": "Surv(time, status == 'dead') ~ age + log(bili) + albumin + chol + copper + protime",
+        "titanic": "survived ~ age * sex + pclass",
+        "boys": "hc ~ ns(age, df=4) + hgt * wgt",
+    }
     return {
-        "airquality": (pd.read_csv(folder / "airquality.csv"), "log(ozone) ~ solar_r + wind * temp"),
-        "pbc": (pbc, "Surv(time, status == 'dead') ~ age + log(bili) + albumin + chol + copper + protime"),
-        "titanic": (pd.read_csv(folder / "titanic.csv"), "survived ~ age * sex + pclass"),
-        "boys": (pd.read_csv(folder / "boys.csv"), "hc ~ ns(age, df=4) + hgt * wgt"),
+        name: (catalogue.load(name, folder), formulas[name]) for name in catalogue.available(formulas, folder)
     }
 
 
@@ -157,7 +159,7 @@ def cost(folder):
 def accuracy(folder, masks=3):
     """Hide a fifth of the formula's numeric columns. Errors are relative to the plain run's."""
     for name, (data, formula) in real_tables(folder).items():
-        read = bi.pooling.formula.Formula.parse(formula, data.columns).columns
+        read = Formula.parse(formula, data.columns).columns
         names = [c for c in read if c != "time" and data[c].dtype.kind in "if" and data[c].nunique() > 10]
         errors, covered = np.zeros((2, len(names))), [[], []]
         for seed in range(masks):
@@ -183,12 +185,10 @@ if __name__ == "__main__":
     parser.add_argument("--reps", type=int, default=400)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--only", nargs="*", default=list(SCENARIOS))
-    parser.add_argument("--data", type=Path, default=os.environ.get("BAYESIMPUTE_DATA"))
+    catalogue.add_data_option(parser)
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "The chains did not settle")
     if "validity" in args.parts:
         validity({name: SCENARIOS[name] for name in args.only}, args.reps, args.first_seed)
     for part in (part for part in (cost, accuracy) if part.__name__ in args.parts):
-        if args.data is None:
-            parser.error(f"{part.__name__} needs --data")
         part(args.data)

@@ -11,6 +11,21 @@ import pandas as pd
 
 import bayesimpute as bi
 
+TUNING = (
+    "heart_statlog",
+    "iris",
+    "wine",
+    "glass",
+    "seeds",
+    "german_credit",
+    "concrete",
+    "abalone",
+    "adult",
+    "wine_quality_red",
+    "california_housing",
+)
+HELD_OUT = ("diabetes", "breast_cancer", "fair", "anes96", "randhie", "pbc", "brandsma", "titanic")
+
 
 def from_r(name: str) -> pd.DataFrame:
     """A table of an R package, named as PACKAGE/TABLE."""
@@ -54,8 +69,9 @@ def _pbc() -> pd.DataFrame:
         "trt": {1: "d_penicillamine", 2: "placebo"},
         "sex": {"f": "female", "m": "male"},
     }
-    pbc = pbc.assign(**{name: pbc[name].map(book) for name, book in labels.items()})
-    return _typed(pbc, labels, {"edema": [0, 0.5, 1], "stage": [1, 2, 3, 4]})
+    edema = {0: "no_edema", 0.5: "untreated_or_controlled", 1: "despite_diuretics"}
+    pbc = pbc.assign(**{name: pbc[name].map(book) for name, book in (labels | {"edema": edema}).items()})
+    return _typed(pbc, labels, {"edema": list(edema.values()), "stage": [1, 2, 3, 4]})
 
 
 def _airquality() -> pd.DataFrame:

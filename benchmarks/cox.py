@@ -1,19 +1,18 @@
 """Cox regression with missing covariates: a simulation, and the Mayo Clinic PBC trial beside mice.
 
-    python benchmarks/cox.py [validity] [pbc] [--reps N] [--data FOLDER] [--rscript PATH]
+    python benchmarks/cox.py [validity] [pbc] [--reps N] [--rscript PATH]
 
 The simulation runs a plain `impute` and then `pool`, which redraws the tables that `analysis=` gives.
-`pbc` needs the data folder (or BAYESIMPUTE_DATA), and R with mice and survival for the comparison.
+`pbc` needs R with mice and survival for the comparison.
 """
 
 import argparse
 import io
-import os
 import subprocess
 import time
 import warnings
-from pathlib import Path
 
+import catalogue
 import numpy as np
 import pandas as pd
 from analysis import Scenario, covariates, validity
@@ -24,7 +23,7 @@ RIGHT = "age + sex + log(bili) + albumin + chol + copper + protime"
 FORMULA = f"Surv(time, status == 'dead') ~ {RIGHT}"
 # White and Royston's (2009) advice: predict from the event and the cumulative hazard, not from the time.
 MICE = f"""suppressMessages({{library(mice); library(survival)}})
-d <- read.csv(commandArgs(TRUE)[1], stringsAsFactors = TRUE, na.strings = "")
+d <- read.csv(file("stdin"), stringsAsFactors = TRUE, na.strings = "")
 d$dead <- as.integer(d$status == "dead"); d$status <- NULL; d$hazard <- nelsonaalen(d, time, dead)
 used <- make.predictorMatrix(d); used[, "time"] <- 0
 took <- system.time(s <- summary(pool(with(mice(d, 20, predictorMatrix = used, seed = 1, printFlag = FALSE),
@@ -62,8 +61,8 @@ SCENARIOS = {
 }
 
 
-def pbc(folder, rscript):
-    data = pd.read_csv(folder / "pbc.csv")
+def pbc(rscript):
+    data = catalogue.load("pbc")
     bi.impute(data, seed=0, max_sweeps=10, progress=False).pool(FORMULA)
     start = time.process_time()
     pooled = bi.impute(data, seed=1, progress=False).pool(FORMULA)
@@ -71,7 +70,7 @@ def pbc(folder, rscript):
     found = {"bayesimpute": pooled.summary(), "complete cases": pooled.complete_cases(data)}
     if rscript:
         run = subprocess.run(
-            [rscript, "-e", MICE, folder / "pbc.csv"], capture_output=True, text=True, check=True
+            [rscript, "-e", MICE], input=data.to_csv(index=False), capture_output=True, text=True, check=True
         )
         found["mice"] = pd.read_csv(io.StringIO(run.stdout)).set_axis(pooled.terms)
         print(f"mice: {found['mice'].seconds.iloc[0]:.1f} s")
@@ -85,13 +84,10 @@ if __name__ == "__main__":
     parser.add_argument("--reps", type=int, default=400)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--only", nargs="*", default=list(SCENARIOS))
-    parser.add_argument("--data", type=Path, default=os.environ.get("BAYESIMPUTE_DATA"))
     parser.add_argument("--rscript")
     args = parser.parse_args()
     warnings.filterwarnings("ignore", "The chains did not settle")
     if "validity" in args.parts:
         validity({name: SCENARIOS[name] for name in args.only}, args.reps, args.first_seed)
     if "pbc" in args.parts:
-        if args.data is None:
-            parser.error("pbc needs --data")
-        pbc(args.data, args.rscript)
+        pbc(args.rscript)

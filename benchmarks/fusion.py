@@ -1,13 +1,12 @@
 """Calibration and speed of the fusion rules, and the credal classifier beside single fills.
 
-Usage: python benchmarks/fusion.py {calibration,tables,speed} [DATA_FOLDER]
+Usage: python benchmarks/fusion.py {calibration,tables,speed} [--data FOLDER]
 """
 
 import argparse
-import os
 import time
-from pathlib import Path
 
+import catalogue
 import numpy as np
 import pandas as pd
 from sklearn.impute import KNNImputer, SimpleImputer
@@ -112,10 +111,13 @@ def decisions_of_one_fold(train, labels, test, seed):
 def tables(folder, repetitions=3):
     """Five-fold cross-validation: complete training rows, and test cells hidden completely at random."""
     records = []
-    for title, name in TABLES.items():
-        table = pd.read_csv(folder / f"{name}.csv")
+    titles = {name: title for title, name in TABLES.items()}
+    for name in catalogue.available(titles, folder):
+        title, table = titles[name], catalogue.load(name, folder)
         labels, features = pd.factorize(table.iloc[:, -1])[0], table.iloc[:, :-1]
-        features = features.astype(dict.fromkeys(features.select_dtypes(exclude="number"), "category"))
+        features = features.apply(
+            lambda column: column if column.dtype == float else column.cat.as_unordered()
+        )
         folds = RepeatedStratifiedKFold(n_splits=5, n_repeats=repetitions, random_state=0)
         for fold, (train, test) in enumerate(folds.split(features, labels)):
             for method, sets in decisions_of_one_fold(
@@ -169,11 +171,9 @@ def speed():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["calibration", "tables", "speed"])
-    parser.add_argument("data", nargs="?", type=Path, default=os.environ.get("BAYESIMPUTE_DATA"))
+    catalogue.add_data_option(parser)
     options = parser.parse_args()
     if options.part != "tables":
         {"calibration": calibration, "speed": speed}[options.part]()
-    elif options.data is None:
-        parser.error("give the folder that holds iris.csv, wine.csv, seeds.csv and heart_statlog.csv")
     else:
         tables(options.data)

@@ -1,16 +1,15 @@
 """The NB-EM paper's protocol: four complete UCI tables, 15, 30 and 50% MCAR, 20 masks.
 
-    python benchmarks/nb_em_protocol.py [FOLDER]
+    python benchmarks/nb_em_protocol.py [--data FOLDER] [--masks N]
 
-The folder (by default BAYESIMPUTE_DATA) holds iris.csv, wine.csv, seeds.csv and glass.csv, each with its
-label last. NB-EM never sees a row's own label: naive Bayes predicts it by five-fold cross-fitting.
+Seeds comes from the data folder. NB-EM never sees a row's own label: naive Bayes predicts it by five-fold
+cross-fitting.
 """
 
 import argparse
 import itertools
-import os
-from pathlib import Path
 
+import catalogue
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import KFold, cross_val_predict
@@ -31,8 +30,8 @@ def imputers(classes, seed):
 
 def run(folder, masks):
     found = {}
-    for name in ("iris", "wine", "seeds", "glass"):
-        table = pd.read_csv(folder / f"{name}.csv")
+    for name in catalogue.available(["iris", "wine", "seeds", "glass"], folder):
+        table = catalogue.load(name, folder)
         x, y = table.iloc[:, :-1].to_numpy(float), pd.factorize(table.iloc[:, -1])[0]
         x = (x - x.mean(axis=0)) / x.std(axis=0)
         for rate, seed in itertools.product([0.15, 0.3, 0.5], range(masks)):
@@ -52,10 +51,10 @@ def run(folder, masks):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", nargs="?", type=Path, default=os.environ.get("BAYESIMPUTE_DATA", "."))
+    catalogue.add_data_option(parser)
     parser.add_argument("--masks", type=int, default=20)
     args = parser.parse_args()
-    for metric, values in run(args.folder, args.masks).items():
+    for metric, values in run(args.data, args.masks).items():
         wide = values.unstack("method", sort=False)
         wide["NB-EM hard - EM hard"] = wide["NB-EM hard"] - wide["EM hard"]
         groups = wide.groupby(["table", "rate"], sort=False)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
+from benchmarks import catalogue
 from benchmarks.peers import accuracy, growth
 from benchmarks.peers.methods import METHODS, Imputers
 from benchmarks.peers.results import Results
@@ -24,7 +25,7 @@ def arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; all if none is named")
-    add("--data", type=Path, default=os.environ.get("BAYESIMPUTE_DATA"), help="CSV files and schema.json")
+    catalogue.add_data_option(parser)
     add("--rscript", nargs="+", default=["Rscript"], help="each R peer runs in the first that has it")
     add("--methods", nargs="+", choices=METHODS, metavar="NAME", help=f"any of {', '.join(METHODS)}")
     add("--only", nargs="+", metavar="NAME", help=f"tables, scenarios or cases ({', '.join(growth.CASES)})")
@@ -67,8 +68,11 @@ def main() -> None:
         results = Results(options.results, part, options.resume)
         if not options.report:
             module.run(options, imputers, results)
-        if len(results.frame):
-            module.report(results.frame)
+        shown = results.frame
+        if options.only:
+            shown = shown[shown.filter(["table", "scenario", "case"]).isin(options.only).any(axis=1)]
+        if len(shown):
+            module.report(shown)
 
 
 if __name__ == "__main__":

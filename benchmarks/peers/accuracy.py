@@ -6,14 +6,16 @@ import numpy as np
 import pandas as pd
 
 import bayesimpute as bi
+from benchmarks.catalogue import HELD_OUT, TUNING
 from benchmarks.peers import tables
 from benchmarks.peers.methods import COPIES, METHODS, OURS, SINGLE_FILL, Effort, Fill, Imputers
 from benchmarks.peers.results import Results, show, show_failures
+from benchmarks.yardsticks import masking
 
 SETTINGS = {
-    "held out": (tables.HELD_OUT, 0.2, "MCAR"),
-    "MAR 20%": (tables.TUNING, 0.2, "MAR"),
-    "MCAR 40%": (tables.TUNING, 0.4, "MCAR"),
+    "held out": (HELD_OUT, 0.2, "MCAR"),
+    "MAR 20%": (TUNING, 0.2, "MAR"),
+    "MCAR 40%": (TUNING, 0.4, "MCAR"),
 }
 USUAL = [name for name in METHODS if name != "PyMC"]
 
@@ -38,16 +40,18 @@ def run(options: Namespace, imputers: Imputers, results: Results) -> None:
 def scores(truth: pd.DataFrame, masked: pd.DataFrame, fill: Fill, method: str) -> dict[str, float]:
     """Means over the columns with gaps, of scores in units of the column's SD or in wrong labels."""
     actual, gaps, m = tables.coded(truth), masked.isna().to_numpy(), len(fill.copies)
-    found = []
+    errors = []
     for j, levels in enumerate(tables.level_counts(truth)):
         if gaps[:, j].any():
             rows, unit = gaps[:, j], 1 if levels else actual[:, j].std()
             target, draws = actual[rows, j] / unit, fill.copies[:, rows, j] / unit
             guess = None if fill.point is None else fill.point[rows, j] / unit
-            point = _label_error(target, draws, guess, levels) if levels else _rmse(target, draws, guess)
-            found.append((point, np.nan if method in SINGLE_FILL else _fair_crps(target, draws, levels > 0)))
-    point, spread = np.mean(found, axis=0)
-    return {"point": point, "spread": spread, "copies": m, "seconds": fill.seconds * m}
+            errors.append(
+                _label_error(target, draws, guess, levels) if levels else _rmse(target, draws, guess)
+            )
+    copies = [] if method in SINGLE_FILL else [tables.decoded(copy, masked) for copy in fill.copies]
+    spread = masking.score(truth.loc[:, gaps.any(axis=0)], masked, None, copies).get("spread", np.nan)
+    return {"point": np.mean(errors), "spread": spread, "copies": m, "seconds": fill.seconds * m}
 
 
 def _rmse(target: np.ndarray, draws: np.ndarray, guess: np.ndarray | None) -> float:
@@ -66,13 +70,6 @@ def _label_error(target: np.ndarray, draws: np.ndarray, guess: np.ndarray | None
             axis=1
         )  # ties go to the commoner level
     return np.mean(guess != target)
-
-
-def _fair_crps(target: np.ndarray, draws: np.ndarray, labels: bool) -> float:
-    """Ferro's (2014) score, unbiased for any number of copies. For labels, half a Brier score."""
-    first, second = np.triu_indices(len(draws), 1)
-    miss, apart = np.abs(draws - target), np.abs(draws[first] - draws[second])
-    return np.mean(miss > 0) - np.mean(apart > 0) / 2 if labels else miss.mean() - apart.mean() / 2
 
 
 def ratios(frame: pd.DataFrame) -> pd.DataFrame:

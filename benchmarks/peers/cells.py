@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 import bayesimpute as bi
+from benchmarks.catalogue import HELD_OUT, TUNING
 from benchmarks.peers import tables
 from benchmarks.peers.methods import OURS, Imputers, impute
 from benchmarks.peers.results import Results, show
@@ -18,7 +19,7 @@ FEWEST_VALUES, LARGEST_TIE = 20, 0.1  # of a column that counts as continuous
 
 def run(options: Namespace, imputers: Imputers, results: Results) -> None:
     methods = [method for method in imputers.among(list(OURS)) if method in OURS]
-    for name in tables.available((*tables.HELD_OUT, *tables.TUNING), *options.choice):
+    for name in tables.available((*HELD_OUT, *TUNING), *options.choice):
         truth = tables.known(name, options.data)
         rng = np.random.default_rng(tables.seed_of(name, "cells"))
         masked = bi.ampute(truth, 0.2, "MCAR", rng)
@@ -59,7 +60,7 @@ def held(frame: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 
 def report(frame: pd.DataFrame) -> None:
-    frame = frame.assign(tables=np.where(frame["table"].isin(tables.TUNING), "tuning", "held out"))
+    frame = frame.assign(tables=np.where(frame["table"].isin(TUNING), "tuning", "held out"))
     show("Continuous cells inside the 95% interval", held(frame, ["table", "method"]).unstack())
     show("Over the tables", held(frame, ["method", "tables"]))
     show("The columns held least often", held(frame, ["method", "table", "column"]).nsmallest(10, "held"))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesimpute.pooling import pool_tables
 from benchmarks.peers import tables
-from benchmarks.peers.methods import COPIES, OURS, Effort, Fill, Imputers
+from benchmarks.peers.methods import COPIES, OURS, SINGLE_FILL, Effort, Fill, Imputers
 from benchmarks.peers.results import Results, show
 from benchmarks.peers.scenarios import SCENARIOS, Scenario
 
@@ -16,7 +16,7 @@ BATCH = 25
 
 
 def run(options: Namespace, imputers: Imputers, results: Results) -> None:
-    methods = imputers.among([*OURS, "mice"])
+    methods = [method for method in imputers.among([*OURS, "mice"]) if method not in SINGLE_FILL]
     names = [name for name in SCENARIOS if not options.only or name in options.only]
     for first in range(0, options.reps, BATCH):
         for name in names:

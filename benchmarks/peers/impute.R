@@ -28,7 +28,8 @@ impute <- function(path) {
   }
   start <- cpu()
   setTimeLimit(cpu = effort$limit / effort$least, transient = TRUE)
-  copies <- tryCatch(draw(d, if (effort$least == effort$most) effort$most else 1), finally = setTimeLimit())
+  at_once <- effort$least == effort$most && is.infinite(effort$limit)
+  copies <- tryCatch(draw(d, if (at_once) effort$most else 1), finally = setTimeLimit())
   each <- (cpu() - start) / length(copies)
   more <- min(effort$most, max(effort$least, floor(effort$aim / each))) - length(copies)
   if (more > 0) {

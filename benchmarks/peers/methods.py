@@ -33,7 +33,8 @@ PYTHON_PEERS = {
     "MICEData": ("statsmodels", python_peers.mice_data),
     "PyMC": ("pymc", python_peers.plain_pymc),
 }
-METHODS = (*OURS, *R_PACKAGES, *PYTHON_PEERS)
+PEERS = (*R_PACKAGES, *PYTHON_PEERS)
+METHODS = (*OURS, *PEERS)
 SINGLE_FILL = ("missForest", "IterativeImputer", "KNNImputer")
 
 

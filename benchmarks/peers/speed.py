@@ -7,13 +7,18 @@ import pandas as pd
 from benchmarks.peers import tables
 from benchmarks.peers.methods import COPIES, METHODS, OURS, SINGLE_FILL, Effort, Fill, Imputers
 from benchmarks.peers.results import Results, show, show_failures
+from benchmarks.yardsticks import speed
 
 SIMULATED, REAL = "simulated", ("heart_disease", "airquality")
 OUR_RUNS = 3
 
 
 def run(options: Namespace, imputers: Imputers, results: Results) -> None:
-    inputs = {SIMULATED: tables.simulated(1000, 15)} if not options.only or SIMULATED in options.only else {}
+    inputs = (
+        {SIMULATED: speed.table(*speed.SHAPES["small"])}
+        if not options.only or SIMULATED in options.only
+        else {}
+    )
     inputs |= {name: tables.real(name, options.data) for name in tables.available(REAL, *options.choice)}
     for method in imputers.among(METHODS):
         for name, table in inputs.items():

@@ -1,39 +1,17 @@
 """The real and simulated tables. Every column is float, categorical or ordered categorical."""
 
-import json
 import zlib
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from benchmarks import catalogue
+
 MOST_ROWS = 1000
-TUNING = (
-    "iris",
-    "wine",
-    "seeds",
-    "glass",
-    "heart_statlog",
-    "concrete",
-    "abalone",
-    "california_housing",
-    "wine_quality_red",
-    "german_credit",
-    "adult",
-)
-BUNDLED = ("diabetes", "breast_cancer", "fair", "anes96", "randhie")
-HELD_OUT = (*BUNDLED, "pbc", "brandsma", "titanic")
 
 # Recodings of another column, a cluster label, and a column that three quarters of the rows lack.
 _DROPPED = {"adult": ["education_num"], "anes96": ["popul"], "brandsma": ["sch"], "titanic": ["deck"]}
-_NOMINAL = {
-    "diabetes": ["sex"],
-    "breast_cancer": ["target"],
-    "fair": ["occupation", "occupation_husb"],
-    "anes96": ["vote"],
-    "randhie": ["idp", "hlthg", "hlthf", "hlthp"],
-}
-_ORDINAL = {"fair": ["rate_marriage", "religious"], "anes96": ["selfLR", "ClinLR", "DoleLR", "PID", "educ"]}
 
 
 def seed_of(*labels: object) -> int:
@@ -42,34 +20,12 @@ def seed_of(*labels: object) -> int:
 
 def available(names: tuple[str, ...], folder: Path | None, only: list[str] | None) -> list[str]:
     """Those of the tables that were asked for and can be read."""
-    wanted = [name for name in names if not only or name in only]
-    found = [name for name in wanted if name in BUNDLED or (folder and (folder / f"{name}.csv").exists())]
-    if absent := [name for name in wanted if name not in found]:
-        print(f"Not in the data folder, so left out: {', '.join(absent)}")
-    return found
+    return catalogue.available([name for name in names if not only or name in only], folder)
 
 
 def real(name: str, folder: Path | None) -> pd.DataFrame:
     """A table as it was published, gaps included."""
-    if name in ("diabetes", "breast_cancer"):
-        from sklearn import datasets
-
-        options = {"scaled": False} if name == "diabetes" else {}
-        frame = getattr(datasets, f"load_{name}")(as_frame=True, **options).frame
-    elif name in BUNDLED:
-        from statsmodels import datasets
-
-        frame = getattr(datasets, name).load_pandas().data
-    else:
-        frame = pd.read_csv(folder / f"{name}.csv", keep_default_na=False, na_values=[""])
-    if name in BUNDLED:
-        nominal, ordinal = _NOMINAL[name], dict.fromkeys(_ORDINAL.get(name, []))
-    else:
-        schema = json.loads((folder / "schema.json").read_text())[f"{name}.csv"]
-        nominal, ordinal = schema["categorical"], schema["ordinal"]
-    types = dict.fromkeys(frame, float) | dict.fromkeys(nominal, "category")
-    types |= {column: pd.CategoricalDtype(levels, ordered=True) for column, levels in ordinal.items()}
-    return frame.astype(types).drop(columns=_DROPPED.get(name, []))
+    return catalogue.load(name, folder).drop(columns=_DROPPED.get(name, []))
 
 
 def known(name: str, folder: Path | None) -> pd.DataFrame:
@@ -80,8 +36,8 @@ def known(name: str, folder: Path | None) -> pd.DataFrame:
     return frame.assign(**{column: levelled[column].cat.remove_unused_categories() for column in levelled})
 
 
-def simulated(rows: int, columns: int, *, mixed: bool = True, levels: int = 0) -> pd.DataFrame:
-    """Columns that share three factors, each a fifth missing. If mixed, a third of them are categories.
+def simulated(rows: int, columns: int, *, levels: int = 0) -> pd.DataFrame:
+    """Columns that share three factors, each a fifth missing. A third of them are categories.
 
     `levels` turns the first column into a factor with that many. Columns are made one at a time, so that
     making the table does not set the peak of memory.
@@ -92,7 +48,7 @@ def simulated(rows: int, columns: int, *, mixed: bool = True, levels: int = 0) -
     for j in range(columns):
         values = factors @ rng.normal(0, 0.7, 3) + rng.standard_normal(rows)
         hidden = rng.random(rows) < 0.2
-        count = levels if levels and j == 0 else (2, 4, 2, 4, 2)[j // 3 % 5] if mixed and j % 3 == 2 else 0
+        count = levels if levels and j == 0 else (2, 4, 2, 4, 2)[j // 3 % 5] if j % 3 == 2 else 0
         if count:
             codes = rng.permutation(count)[pd.qcut(values, count, labels=False)]
             names = [f"level{k}" for k in range(count)]

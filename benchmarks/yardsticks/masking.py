@@ -1,9 +1,11 @@
 """Masking yardstick: hide known cells of real tables, impute them, score the result.
 
-    python -m benchmarks.yardsticks.masking [--model NAME] [--data DIR] [TABLE ...]
+    python -m benchmarks.yardsticks.masking [--model NAME] [--data FOLDER] [--rscript PATH] [TABLE ...]
 
-Scores are divided by the best peer's on the same table and mask (peer_scores.json in the
-data folder), so 1.00 equals the best of all peers and lower is better.
+Scores are divided by the best peer's on the same table and mask, so 1.00 equals the best of all peers and
+lower is better. The peers' scores are kept in build/peer_scores.json, or in the file given as --peer-scores,
+and the installed peers are run on each table that it lacks. A peer_scores.json in the data folder is read
+instead if it has every table, unless --peer-scores is given.
 """
 
 import argparse
@@ -18,22 +20,17 @@ import pandas as pd
 
 import bayesimpute as bi
 from benchmarks import catalogue
+from benchmarks.peers.methods import SINGLE_FILL, Effort, Imputers
+from benchmarks.peers.tables import decoded
 
-TABLES = (
-    "heart_statlog",
-    "iris",
-    "wine",
-    "glass",
-    "seeds",
-    "german_credit",
-    "concrete",
-    "abalone",
-    "adult",
-    "wine_quality_red",
-    "california_housing",
-)
+TABLES = catalogue.TUNING
 MAX_ROWS, RATE, COPIES = 1000, 0.2, 20
 REDUNDANT = ["education_num"]  # a recoding of `education`
+PEER_COPIES = {"mice": 20, "mice cart": 5, "mice rf": 10, "miceforest": 4} | dict.fromkeys(SINGLE_FILL, 1)
+PEER_SECONDS = 300  # on one table, after which an R peer is left out
+PEER_SCORES = Path(__file__).resolve().parents[2] / "build" / "peer_scores.json"
+
+Peers = dict[str, dict[str, dict[str, float]]]  # table, peer, measure
 
 
 def complete_tables(folder: Path | None) -> list[str]:
@@ -89,12 +86,66 @@ def score(
     return {name: float(np.mean(values)) for name, values in found.items() if values}
 
 
-def ratios(folder: Path | None, table: str, ours: dict[str, float]) -> dict[str, float]:
-    peers = json.loads((folder / "peer_scores.json").read_text())[table].values()
-    return {k: v / min(peer[k] for peer in peers if k in peer) for k, v in ours.items()}
+def _best_guess(copies: list[pd.DataFrame]) -> pd.DataFrame:
+    """Each cell's mean, or its commonest label."""
+    guess = {}
+    for name, column in copies[0].items():
+        draws = pd.concat([copy[name] for copy in copies], axis=1, ignore_index=True)
+        guess[name] = draws.mean(axis=1) if column.dtype == float else draws.mode(axis=1)[0]
+    return pd.DataFrame(guess)
 
 
-def run(folder: Path | None, tables: list[str], model: str = "auto") -> pd.DataFrame:
+def score_peers(truth: pd.DataFrame, masked: pd.DataFrame, imputers: Imputers) -> dict[str, dict[str, float]]:
+    found = {}
+    for peer in imputers.among(list(PEER_COPIES)):
+        (fill,) = imputers.fill(
+            peer, [masked], Effort(PEER_COPIES[peer], PEER_COPIES[peer], limit=PEER_SECONDS)
+        )
+        if isinstance(fill, str):
+            print(f"{peer} failed, so left out: {fill}")
+            continue
+        copies = [decoded(copy, masked) for copy in fill.copies]
+        found[peer] = score(truth, masked, _best_guess(copies), copies if len(copies) > 1 else [])
+    return found
+
+
+def peer_scores(
+    folder: Path | None, tables: list[str], rscript: str = "Rscript", path: Path | None = None
+) -> Peers:
+    if path is None and folder and (folder / PEER_SCORES.name).is_file():
+        given = json.loads((folder / PEER_SCORES.name).read_text())
+        if set(tables) <= set(given):
+            return given
+    path = path or PEER_SCORES
+    peers = json.loads(path.read_text()) if path.is_file() else {}
+    for table in tables:
+        if table not in peers:
+            peers[table] = score_peers(*masked_pair(folder, table), Imputers([rscript], None))
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(peers, indent=1))
+    return peers
+
+
+def ratios(scores: dict[str, float], peers: dict[str, dict[str, float]]) -> dict[str, float]:
+    """Point and spread over the best peer's; NaN where no peer has that score."""
+    return {
+        measure: scores[measure] / min((p[measure] for p in peers.values() if measure in p), default=np.nan)
+        for measure in ("point", "spread")
+        if measure in scores
+    }
+
+
+def peer_means(peers: Peers, tables: list[str]) -> pd.DataFrame:
+    """Each peer's geometric means, over the tables that it finished."""
+    rows = {(peer, t): ratios(scores, peers[t]) for t in tables for peer, scores in peers[t].items()}
+    logs = np.log(pd.DataFrame(rows).T).groupby(level=0)
+    return np.exp(logs.mean()).assign(tables=logs.size())
+
+
+def run(
+    folder: Path | None, tables: list[str], model: str = "auto", peers: Peers | None = None
+) -> pd.DataFrame:
+    peers = peers or peer_scores(folder, tables)
     rows = {}
     for table in tables:
         truth, masked = masked_pair(folder, table)
@@ -102,7 +153,7 @@ def run(folder: Path | None, tables: list[str], model: str = "auto") -> pd.DataF
         result = bi.impute(masked, model=model, m=COPIES, seed=1, progress=False)
         seconds = time.perf_counter() - start
         ours = score(truth, masked, result.point(), list(result))
-        rows[table] = ratios(folder, table, ours) | {"seconds": seconds}
+        rows[table] = ratios(ours, peers[table]) | {"seconds": seconds}
     report = pd.DataFrame(rows).T
     report.loc["geometric mean"] = np.exp(np.log(report).mean())
     return report
@@ -113,5 +164,9 @@ if __name__ == "__main__":
     parser.add_argument("tables", nargs="*")
     parser.add_argument("--model", default="auto")
     catalogue.add_data_option(parser)
+    parser.add_argument("--rscript", default="Rscript")
+    parser.add_argument("--peer-scores", type=Path)
     args = parser.parse_args()
-    print(run(args.data, args.tables or complete_tables(args.data), args.model).round(3))
+    names = args.tables or complete_tables(args.data)
+    found = peer_scores(args.data, names, args.rscript, args.peer_scores)
+    print(run(args.data, names, args.model, found).round(3), peer_means(found, names).round(3), sep="\n\n")

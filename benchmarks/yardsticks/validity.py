@@ -1,9 +1,11 @@
 """Validity yardstick: do pooled 95% intervals hold the true coefficient 95% of the time?
 
     python -m benchmarks.yardsticks.validity [--reps N] [--model NAME] [--aware] [SCENARIO ...]
+        [--peers NAME ...] [--rscript PATH]
 
 --aware tells the imputer the analysis formula (`analysis=`). The fits and Rubin's rules here are
 independent of the package's own. With 400 repetitions the standard error of a coverage is 0.011.
+--peers runs peers, such as mice or "mice rf", on the same tables.
 """
 
 import argparse
@@ -16,6 +18,8 @@ from scipy import stats
 from scipy.special import expit
 
 import bayesimpute as bi
+from benchmarks.peers.methods import COPIES, PEERS, SINGLE_FILL, Effort, Fill, Imputers
+from benchmarks.peers.tables import decoded
 
 Rng = np.random.RandomState
 
@@ -147,9 +151,23 @@ def run(
         pooled = []
         for seed in seeds:
             data = scenario.simulate(Rng(seed))
-            result = bi.impute(data, model=model, m=20, seed=seed, progress=False, **options)
+            result = bi.impute(data, model=model, m=COPIES, seed=seed, progress=False, **options)
             pooled.append(pool(scenario, list(result)))
         rows[name] = summarise(scenario, pooled)
+    return pd.DataFrame(rows).T
+
+
+def run_peer(scenarios: dict[str, Scenario], seeds: range, peer: str, imputers: Imputers) -> pd.DataFrame:
+    """As `run`, over the repetitions that the peer finished."""
+    rows = {}
+    for name, scenario in scenarios.items():
+        tables = [scenario.simulate(Rng(seed)) for seed in seeds]
+        pooled = [
+            pool(scenario, [decoded(copy, table) for copy in fill.copies])
+            for table, fill in zip(tables, imputers.fill(peer, tables, Effort(COPIES, COPIES)), strict=True)
+            if isinstance(fill, Fill)
+        ]
+        rows[name] = (summarise(scenario, pooled) if pooled else {}) | {"finished": len(pooled)}
     return pd.DataFrame(rows).T
 
 
@@ -159,6 +177,11 @@ if __name__ == "__main__":
     parser.add_argument("--reps", type=int, default=400)
     parser.add_argument("--model", default="auto")
     parser.add_argument("--aware", action="store_true")
+    parser.add_argument("--peers", nargs="+", default=[], choices=[p for p in PEERS if p not in SINGLE_FILL])
+    parser.add_argument("--rscript", default="Rscript")
     args = parser.parse_args()
     chosen = {name: SCENARIOS[name] for name in args.scenarios or SCENARIOS}
-    print(run(chosen, range(args.reps), args.model, args.aware).round(3))
+    print(run(chosen, range(args.reps), args.model, args.aware).round(3), flush=True)
+    installed = Imputers([args.rscript], None)
+    for method in installed.among(args.peers):
+        print(f"\n{method}\n{run_peer(chosen, range(args.reps), method, installed).round(3)}", flush=True)

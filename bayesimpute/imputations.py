@@ -3,18 +3,19 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from bayesimpute.models.base import Model
+from bayesimpute.models.base import Model, StaleState
 from bayesimpute.sampling.chains import UNSETTLED
 from bayesimpute.sampling.convergence import FAR_APART, column_diagnostics
 from bayesimpute.sampling.memory import require_memory
-from bayesimpute.sampling.posterior import Posterior
+from bayesimpute.sampling.posterior import Labelled, Posterior
 from bayesimpute.sampling.run import Run, recorded_seed
 from bayesimpute.table import Table
 from bayesimpute.table.extrapolation import extrapolation_notes
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from bayesimpute.pooling import Pooled
     from bayesimpute.pooling.sources import Suited
 
+_T = TypeVar("_T")
 _REDRAWN_KEPT = 4
 _UNDER_COVERING = ("biig", "wbiig", "naive_bayes")
 
@@ -41,7 +43,9 @@ class Imputations(Sequence[pd.DataFrame]):
     def __init__(self, table: Table, posterior: Posterior, model: Model, run: Run) -> None:
         self.table, self.posterior, self.model = table, posterior, model
         self.run = replace(run, executor=None)
-        self._fit = (table, posterior, self.run)  # new rows keep the fit that they were filled from
+        self._origin: Imputations | None = None  # for new rows, the fit that they were filled from
+        self._refit: Imputations | None = None  # stands in for a sampler state that is stale
+        self._checked = False
         self._redrawn: dict[tuple[str, str | None], Imputations] = {}
 
     @classmethod
@@ -54,6 +58,7 @@ class Imputations(Sequence[pd.DataFrame]):
         )
         posterior = model.sample(table, run)
         result = cls(table, posterior, model, run)
+        result._checked = True
         capped = any(note.code == "unsettled" for note in posterior.notes)
         if capped and (apart := list(result.diagnostics().loc[lambda d: d.r_hat > FAR_APART].index)):
             warnings.warn(
@@ -88,17 +93,19 @@ class Imputations(Sequence[pd.DataFrame]):
     @property
     def notes(self) -> list[Note]:
         """Every automatic decision, as text that also has a `column` and a `code`."""
-        outside = extrapolation_notes(self.table) if self._fit[0] is self.table else []
+        outside = [] if self._origin else extrapolation_notes(self.table)
         return [*self.table.notes, *outside, *self.posterior.notes]
 
     @property
     def cautions(self) -> list[str]:
         """What every pooled summary of these tables says of their model."""
+        refitted: list[str] = [note for note in self.posterior.notes if note.code == "refitted"]
         if self.model.name not in _UNDER_COVERING or not self.table.n_cells:
-            return []
+            return refitted
         return [
+            *refitted,
             f"{type(self.model).__name__} weakens associations, so intervals from its tables under-cover and "
-            "estimates shrink. For inference, impute with the default model."
+            "estimates shrink. For inference, impute with the default model.",
         ]
 
     def point(self) -> pd.DataFrame:
@@ -132,7 +139,7 @@ class Imputations(Sequence[pd.DataFrame]):
         """Figures: `patterns`, `traces`, `distributions`, `scatter`, `row`, `estimates`, `calibration`."""
         from bayesimpute.plots import Plots
 
-        return Plots(self, new_rows=self._fit[0] is not self.table)
+        return Plots(self, new_rows=self._origin is not None)
 
     def report(
         self,
@@ -161,7 +168,7 @@ class Imputations(Sequence[pd.DataFrame]):
         """
         from bayesimpute.report import write_report
 
-        if self._fit[0] is not self.table:
+        if self._origin:
             raise ValueError("This result holds new rows. Report on the fitted result, or plot these.")
         write_report(self, path, analysis, family, title, calibration)
 
@@ -169,9 +176,47 @@ class Imputations(Sequence[pd.DataFrame]):
         """The posterior in the form that the installed ArviZ takes: parameters, cells and statistics."""
         from bayesimpute.views.inference_data import to_arviz
 
-        fitted = self._fit[0] is self.table
-        groups = self.model.inference_groups(self.table, self.posterior, self.run) if fitted else {}
-        return to_arviz(self.table, self.posterior, groups)
+        groups = {} if self._origin else self.posterior.labelled
+        if groups is None or not all(variables for variables, _ in groups.values()):
+            groups = self._labelled(self.model.inference_groups) or groups
+        return to_arviz(self.table, self.posterior, groups or {})
+
+    def _labelled(self, groups: Callable[..., Any]) -> dict[str, Labelled]:
+        """Labelled draws from the sampler's state, if that is of use."""
+        from bayesimpute.views.inference_data import as_arrays
+
+        with suppress(StaleState):
+            self._check_state()
+            found = groups(self.table, self.posterior, self.run)
+            return {name: as_arrays(group) for name, group in found.items()}
+        return {}
+
+    def _check_state(self) -> None:
+        if self.posterior.stale:
+            raise StaleState(self.posterior.stale)
+        if not self._checked:
+            self.model.check_state(self.table, self.posterior, self.run)
+            self._checked = True
+
+    def with_sampler(self, action: Callable[["Imputations"], _T]) -> _T:
+        """For tools that read the sampler's state: `action` of this fit or, if it is stale, of one refit."""
+        if self._refit is None:
+            with suppress(StaleState):
+                self._check_state()
+                return action(self)
+            self._refit = Imputations.draw(self.table, self.model, self.run)._noting(self._refitted())
+        return action(self._refit)
+
+    def _refitted(self) -> list[Note]:
+        text = (
+            f"the saved sampler state {self.posterior.stale or 'does not fit this version of bayesimpute'}, "
+            "so the model was fitted again, with the saved table, settings and seed"
+        )
+        return [Note(None, "refitted", text)]
+
+    def _noting(self, notes: Iterable[Note]) -> "Imputations":
+        self.posterior = replace(self.posterior, notes=(*self.posterior.notes, *notes))
+        return self
 
     def pool(
         self,
@@ -216,18 +261,21 @@ class Imputations(Sequence[pd.DataFrame]):
         """For pooling: the tables to use in place of these, if any, and what to say of them."""
         from bayesimpute.redrawing import need_of
 
-        need = need_of(request, self.table, self._fit[0], self.model, self.run)
-        return need.met(partial(self._compatible, executor=executor) if redraw else None, self.seed)
+        need = need_of(request, self.table, (self._origin or self).table, self.model, self.run)
+        suited = need.met(partial(self._compatible, executor=executor) if redraw else None, self.seed)
+        further = [line for line in getattr(suited.redrawn, "cautions", ()) if line not in self.cautions]
+        return suited._replace(notes=(*suited.notes, *further))
 
     def _compatible(self, formula: str, family: str | None, executor: Any = None) -> "Imputations":
         """This result as it would be had `impute` been told of the formula. The latest few are kept."""
         from bayesimpute.redrawing import compatible_setting
 
-        kept, key = self._redrawn, (formula, family)
+        kept, key, fit = self._redrawn, (formula, family), self._origin or self
         if (result := kept.get(key)) is None:
-            table, run = compatible_setting(formula, family, self._fit[0], self._fit[2])
+            table, run = compatible_setting(formula, family, fit.table, fit.run)
             result = Imputations.draw(table, self.model, replace(run, executor=executor))
-            if self._fit[0] is not self.table:
+            result._noting(fit._refitted() if fit.posterior.stale or fit._refit else [])
+            if self._origin:
                 result = result.impute_new(
                     self.table.frame, seed=self.seed, common_noise=self.run.common_noise
                 )
@@ -251,7 +299,9 @@ class Imputations(Sequence[pd.DataFrame]):
         )
 
     def impute_new(self, rows: Any, *, seed: Any = None, common_noise: bool = False) -> "Imputations":
-        """Fill new rows from the stored posterior, with no refit. Table k uses posterior draw k.
+        """Fill new rows from the stored posterior. Table k uses posterior draw k.
+
+        It refits only if a loaded result's sampler state is of no use, and then says so in `notes`.
 
         Parameters
         ----------
@@ -265,23 +315,31 @@ class Imputations(Sequence[pd.DataFrame]):
             Give every row the same random numbers, so that its draws too are the same in any batch.
             That suits predictions for single rows; it is wrong for an analysis across rows.
         """
-        fitted, posterior, _ = self._fit
-        table = fitted.like(rows)
+        origin = self._origin or self
+        table = origin.table.like(rows)
         if seed is None:
             seed = self.seed if common_noise else self.run.generator(1, table.fingerprint())
         run = replace(self.run, seed=recorded_seed(seed), common_noise=common_noise, progress=False)
         require_memory(_kept_bytes(table, run), "Fill the rows in smaller batches.")
-        result = Imputations(table, self.model.sample_new(fitted, posterior, table, run), self.model, run)
-        result._fit = self._fit
-        return result
+
+        def fill(fit: Imputations) -> Imputations:
+            posterior = self.model.sample_new(fit.table, fit.posterior, table, run)
+            result = Imputations(table, posterior, self.model, run)
+            result._origin = origin
+            return result._noting(note for note in fit.posterior.notes if note.code == "refitted")
+
+        return origin.with_sampler(fill)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write everything to one netCDF file, which `bi.load` opens."""
+        """Write everything to one netCDF file, which `bi.load` opens, and xarray and R can read."""
         from bayesimpute import storage
 
-        if self._fit[0] is not self.table:
+        if self._origin:
             raise ValueError("This result holds new rows. Save the fitted result, or use write() for these.")
-        storage.save(path, self.table, self.posterior, self.model, self.run)
+        posterior = self.posterior
+        if posterior.labelled is None:
+            posterior = replace(posterior, labelled=self._labelled(self.model.saved_groups))
+        storage.save(path, self.table, posterior, self.model, self.run, self.notes)
 
     def write(self, path: str | os.PathLike[str], **options: Any) -> None:
         """Write the completed tables for other software; see `bayesimpute.files.write` for the layouts."""

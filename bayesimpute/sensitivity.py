@@ -162,9 +162,13 @@ def tipping_point(
         raise ValueError(f"The levels of {column!r} have no order. Name one to shift to with toward=.")
     unshifted = result.pool(analysis, family, redraw=redraw, df=df)
     result, notes = unshifted.redrawn or result, dict.fromkeys(unshifted.notes)
-    assert isinstance(result.model, ChainedEquations)
-    filler = result.model.filler(result.table, result.posterior, result.run)
-    shifter = Reshifter(filler, result.table.index_of(column), delta_if, result.seed)
+
+    def prepared(fit: Imputations) -> tuple[Imputations, Reshifter]:
+        assert isinstance(fit.model, ChainedEquations)
+        filler = fit.model.filler(fit.table, fit.posterior, fit.run)
+        return fit, Reshifter(filler, fit.table.index_of(column), delta_if, fit.seed)
+
+    result, shifter = result.with_sampler(prepared)
     if not shifter.chosen():
         raise ValueError(
             f"{column!r} has no gaps where {delta_if}, so there is nothing to shift. Name other rows."
@@ -220,7 +224,7 @@ def _margin(start: pd.Series, null: float, lower: Any, upper: Any) -> Any:
 def _shifted_field(result: Imputations, column: Hashable) -> Field:
     if not isinstance(result, Imputations):
         raise TypeError(f"tipping_point needs the result of bi.impute, not a {type(result).__name__}.")
-    if not isinstance(result.model, ChainedEquations) or "links" not in result.posterior.parameters:
+    if not isinstance(result.model, ChainedEquations) or result.table.fitted is not None:
         raise ValueError(
             "tipping_point needs a table that was fitted by the default model. Use bi.impute(data)."
         )

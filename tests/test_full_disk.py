@@ -58,10 +58,15 @@ def arrays(size):
     ]
 
 
+def write_pools(path, pools):
+    with container.writing(path) as group:
+        group("pools").pool(None, pools)
+
+
 def saves_fail_at_any_byte(path):
     result = penguins()
     pools = arrays(600_000)
-    for write, steps in ((result.save, 60), (lambda path: container.write(path, None, pools), 12)):
+    for write, steps in ((result.save, 60), (lambda path: write_pools(path, pools), 12)):
         write(path)
         whole = path.stat().st_size
         for size in (*range(0, whole, whole // steps), 1, 100, whole - 1):
@@ -80,7 +85,7 @@ def saves_are_interrupted_at_any_write(path):
         return write(self, data)
 
     Shield.write, at = interrupted, 0
-    container.write(path, None, pools)
+    write_pools(path, pools)
     path.write_bytes(EARLIER)
     total = len(calls)
     for number, handler, error in [
@@ -91,7 +96,7 @@ def saves_are_interrupted_at_any_write(path):
         for at in range(1, total + 1):  # noqa: B007
             calls.clear()
             with pytest.raises(error):
-                container.write(path, None, pools)
+                write_pools(path, pools)
             assert_untouched(path)
             assert signal.getsignal(number) is handler
 
@@ -121,8 +126,8 @@ def test_a_save_holds_no_second_copy_even_when_it_fails(tmp_path):
     pools = [*np.zeros((40, 100_000)), np.zeros(4_000_000)]
     tracemalloc.start()
     try:
-        container.write(tmp_path / "fit.nc", None, pools)
-        assert_refused(lambda path: container.write(path, None, pools), tmp_path / "fit.nc", 2_000_000)
+        write_pools(tmp_path / "fit.nc", pools)
+        assert_refused(lambda path: write_pools(path, pools), tmp_path / "fit.nc", 2_000_000)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -132,8 +137,10 @@ def test_a_save_holds_no_second_copy_even_when_it_fails(tmp_path):
 def test_arrays_across_chunks_come_back_when_saved_from_a_thread(tmp_path):
     pools = arrays(1 << 20)
     with ThreadPoolExecutor(1) as executor:
-        executor.submit(container.write, tmp_path / "fit.nc", None, pools).result()
-    for back, array in zip(container.read(tmp_path / "fit.nc")[1], pools, strict=True):
+        executor.submit(write_pools, tmp_path / "fit.nc", pools).result()
+    with container.reading(tmp_path / "fit.nc") as (file, _):
+        found = container.read_pool(file["pools"])[1]
+    for back, array in zip(found, pools, strict=True):
         np.testing.assert_array_equal(back, array, strict=True)
 
 

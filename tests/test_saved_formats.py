@@ -1,4 +1,4 @@
-"""Results that a release saved still show what it showed. tests/saved/format_1/make.py says how they came."""
+"""Results that a release saved still show what it showed. Each folder's make.py says how they came."""
 
 import json
 from functools import cache
@@ -14,7 +14,6 @@ import bayesimpute as bi
 FOLDER = Path(__file__).parent / "saved"
 CASES = sorted(f"{path.parent.name}/{path.stem}" for path in FOLDER.glob("*/*.nc"))
 NO_NEW_ROWS = {"traced": "does not know the model", "function": "your own function"}
-opened = cache(bi.load)
 
 
 @pytest.fixture(params=CASES)
@@ -24,9 +23,20 @@ def case(request):
     return FOLDER / request.param
 
 
-@pytest.fixture
-def result(case):
-    return opened(case.with_suffix(".nc"))
+@pytest.fixture(scope="module")
+def opened(tmp_path_factory):
+    @cache
+    def load(path, again):
+        if again:
+            load(path, False).save(path := tmp_path_factory.mktemp("saved") / path.name)
+        return bi.load(path)
+
+    return load
+
+
+@pytest.fixture(params=["as released", "saved again"])
+def result(case, opened, request):
+    return opened(case.with_suffix(".nc"), request.param == "saved again")
 
 
 @pytest.fixture
@@ -56,10 +66,9 @@ def test_tables_cells_and_notes_are_unchanged(result, shown):
     assert result.notes == shown["notes"]
 
 
-def test_parameters_keep_their_labels_and_draws(case, result, shown):
-    if case.name == "function":
-        pytest.skip("only the function knows the labels, and a file holds no code")
+def test_parameters_keep_their_labels_and_draws(result, shown):
     found = parameters(result)
+    assert found.keys() == shown["parameters"].keys()
     for name, expected in shown["parameters"].items():
         assert found[name]["labels"] == expected["labels"], name
         for measure in ("mean", "sd"):

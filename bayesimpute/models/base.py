@@ -24,6 +24,18 @@ _NAMED: dict[str, tuple[str, str, dict[str, Any]]] = {
     "wbiig": ("biig", "WBIIG", {}),
     "traced": ("traced", "Traced", {}),  # what `from_trace` results are saved as
 }
+SAVED_VALUES = 4_000_000  # the most in an ArviZ group that is saved although it can be worked out again
+
+
+class StaleState(ValueError):
+    """A posterior's `parameters` or `fixed` are not what the model builds now. The result then refits."""
+
+
+def require_shapes(arrays: Mapping[str, Any], shapes: Mapping[str, tuple[int, ...]]) -> None:
+    """Raise `StaleState` unless the arrays have just these names and shapes. Empty ones do not count."""
+    found = {name: array.shape for name, array in arrays.items() if array.size}
+    if odd := found.items() ^ {(name, shape) for name, shape in shapes.items() if all(shape)}:
+        raise StaleState(f"The stored {min(odd)[0]!r} does not fit the model. Impute again.")
 
 
 @dataclass
@@ -33,6 +45,8 @@ class Model(ABC):
     name: ClassVar[str]  # `named_model(name, **get_params())` rebuilds it
     # The `Column` settings that it honours, beyond kind, missing, real, blank, bounds and role="carry".
     supports: ClassVar[frozenset[str]] = frozenset()
+    # Raise it when the names, shapes or meaning of a posterior's `parameters` or `fixed` change.
+    state_version: ClassVar[int] = 1
 
     @abstractmethod
     def build(self, data: Any, columns: Mapping[Any, Column] | None = None) -> Any:
@@ -50,13 +64,20 @@ class Model(ABC):
         their own, unless ``run.common_noise`` asks that they too depend on the row and seed alone.
         """
 
+    def check_state(self, table: Table, posterior: Posterior, run: Run) -> None:  # noqa: B027
+        """Raise `StaleState` if a loaded state does not fit. It is called before the state's first use."""
+
     def describe(self, table: Table, posterior: Posterior, run: Run) -> list[str]:
-        """The model's sentences in a methods paragraph, from what was fitted and not from its defaults."""
+        """The model's sentences in a methods paragraph, from what was fitted. The state may be absent."""
         return [f"The imputation model was {self!r}."]
 
     def inference_groups(self, table: Table, posterior: Posterior, run: Run) -> dict[str, "xr.Dataset"]:
         """ArviZ groups with labelled parameters; the cells and statistics are added to them."""
         return {}
+
+    def saved_groups(self, table: Table, posterior: Posterior, run: Run) -> Mapping[str, "xr.Dataset | None"]:
+        """The `inference_groups` for a file. None stands for one that is too large, and worked out on use."""
+        return self.inference_groups(table, posterior, run)
 
     def working_bytes(self, table: Table, run: Run) -> float:
         """About how much memory the chains need, apart from the draws that are kept."""

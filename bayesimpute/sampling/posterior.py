@@ -10,6 +10,8 @@ from bayesimpute.table import Table
 from bayesimpute.table.notes import Note
 
 _DOUBLE_PRECISION_CELLS = 40e6
+# An ArviZ group without xarray: its variables and its coordinates, each by name as (dimensions, values).
+Labelled = tuple[dict[str, tuple[tuple[str, ...], np.ndarray]], ...]
 
 
 class CellSummary(NamedTuple):
@@ -35,6 +37,8 @@ class Posterior:
     statistics: dict[str, np.ndarray] = field(default_factory=dict)  # each [chain, draw]
     fixed: dict[str, np.ndarray] = field(default_factory=dict)  # what the model worked out once
     notes: tuple[Note, ...] = ()
+    labelled: dict[str, Labelled] | None = None  # the model's ArviZ groups, as a file held them
+    stale: str | None = None  # why a loaded result has no `parameters` or `fixed`
 
     def table_cells(self, k: int) -> np.ndarray:
         return self.cells[self.chosen[k, 0], self.chosen[k, 1]]

@@ -64,21 +64,21 @@ def fields_of(record: Any) -> dict[str, Any]:
     return record._asdict()
 
 
-def _values(labelled: pd.Series | pd.Index) -> Any:
+def values_of(labelled: pd.Series | pd.Index) -> Any:
     return labelled.to_numpy() if isinstance(labelled.dtype, np.dtype) else labelled.array
 
 
 def _labelled(value: pd.DataFrame | pd.Series | pd.Index) -> tuple[Any, ...]:
     if isinstance(value, pd.DataFrame):
-        return "frame", value.index, value.columns, *(_values(column) for _, column in value.items())
+        return "frame", value.index, value.columns, *(values_of(column) for _, column in value.items())
     if isinstance(value, pd.Series):
-        return "series", _values(value), value.index, value.name
+        return "series", values_of(value), value.index, value.name
     if isinstance(value, pd.RangeIndex):
         return "range", value.start, value.stop, value.step, value.name
     if isinstance(value, pd.MultiIndex):
         return "levels", list(value.levels), list(value.codes), list(value.names)
     step = value.freqstr if isinstance(value, pd.DatetimeIndex | pd.TimedeltaIndex) else None
-    return "index", _values(value), value.name, step
+    return "index", values_of(value), value.name, step
 
 
 def _extension(array: Any) -> tuple[Any, ...]:
@@ -121,7 +121,7 @@ def _scalar(value: Any) -> tuple[Any, ...]:
     if isinstance(value, pd.Interval):
         return "interval", value.left, value.right, value.closed
     if isinstance(value, np.dtype | pd.api.extensions.ExtensionDtype):
-        return "dtype", _values(pd.Series([], dtype=value))
+        return "dtype", values_of(pd.Series([], dtype=value))
     if isinstance(value, datetime.timedelta):
         return "timedelta", value.days, value.seconds, value.microseconds
     if type(value) in (datetime.datetime, datetime.date, datetime.time):
@@ -137,7 +137,7 @@ def _objects(dtype: str, shape: tuple[int, ...], *items: Any) -> np.ndarray:
     return np.fromiter(items, object, len(items)).astype(dtype, copy=False).reshape(shape)
 
 
-def _frame(index: pd.Index, columns: pd.Index, *arrays: Any) -> pd.DataFrame:
+def frame_of(index: pd.Index, columns: pd.Index, *arrays: Any) -> pd.DataFrame:
     frame = pd.DataFrame(
         {j: pd.Series(array, dtype=array.dtype) for j, array in enumerate(arrays)}, index=range(len(index))
     )
@@ -166,7 +166,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
     "frozenset": lambda *items: frozenset(items),
     "dict": lambda *parts: dict(zip(parts[::2], parts[1::2], strict=True)),
     "objects": _objects,
-    "frame": _frame,
+    "frame": frame_of,
     "series": lambda values, index, name: pd.Series(values, index, values.dtype, name),
     "range": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "levels": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),
@@ -193,7 +193,7 @@ _BUILDERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def decode(described: Any, arrays: list[np.ndarray], records: Mapping[str, type]) -> Any:
+def decode(described: Any, arrays: list[np.ndarray], records: Mapping[str, Any]) -> Any:
     """Build the value that an `Encoder` described."""
 
     def array(number: int, dtype: str, shape: tuple[int, ...]) -> np.ndarray:

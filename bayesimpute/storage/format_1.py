@@ -1,8 +1,13 @@
-"""What a file of format 1 lacks, worked out from what it holds."""
+"""What a file of format 1 lacks, worked out from what it holds. The layouts here are those of 0.1.0."""
 
 import re
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from typing import Any
 
+from bayesimpute.sampling.posterior import Posterior
+from bayesimpute.storage.format_1_chained import labelled_draws
+from bayesimpute.table import Table
 from bayesimpute.table.notes import Note
 
 # Each code with the wording that format 1 had for it, and whether that wording can quote the table.
@@ -31,7 +36,16 @@ _NOTES = {
 }
 
 
-def as_notes(texts: Iterable[str], columns: Iterable[Hashable]) -> tuple[Note, ...]:
+def migrate(table: Table, parts: dict[str, Any]) -> tuple[Table, Posterior]:
+    """Give the notes their codes, and the draws of chained equations their labels."""
+    names, posterior = table.frame.columns, parts["posterior"]
+    posterior = replace(posterior, notes=_as_notes(posterior.notes, names))
+    if parts["model"] == "chained":
+        posterior = replace(posterior, labelled=labelled_draws(table, posterior, parts["settings"]))
+    return replace(table, notes=_as_notes(table.notes, names)), posterior
+
+
+def _as_notes(texts: Iterable[str], columns: Iterable[Hashable]) -> tuple[Note, ...]:
     """Format 1 kept each note as bare text."""
     heads = {f"{name}: ": name for name in sorted(columns, key=lambda name: -len(str(name)))}
     return tuple(text if isinstance(text, Note) else _note(text, heads) for text in texts)

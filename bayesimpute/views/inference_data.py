@@ -2,16 +2,24 @@
 
 from typing import Any
 
-import arviz as az
 import numpy as np
 import xarray as xr
 
-from bayesimpute.sampling.posterior import Posterior
+from bayesimpute.sampling.posterior import Labelled, Posterior
 from bayesimpute.table import Table
 
 
-def to_arviz(table: Table, posterior: Posterior, groups: dict[str, xr.Dataset]) -> Any:
+def as_arrays(group: xr.Dataset | None) -> Labelled:
+    """A group's variables and coordinates."""
+    parts: Any = ({}, {}) if group is None else (group.data_vars, group.coords)
+    return tuple({str(name): (one.dims, one.to_numpy()) for name, one in part.items()} for part in parts)
+
+
+def to_arviz(table: Table, posterior: Posterior, labelled: dict[str, Labelled]) -> Any:
     """A model's own groups, with the cells (numbers in the data's units, levels as codes) and statistics."""
+    import arviz as az
+
+    groups = {name: xr.Dataset(*parts) for name, parts in labelled.items() if parts[0]}
     chains, draws, _ = posterior.cells.shape
     sample = {"chain": np.arange(chains), "draw": np.arange(draws)}
     values, labels = np.array(posterior.cells, dtype=float), []

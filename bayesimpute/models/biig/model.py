@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from bayesimpute import ordering
-from bayesimpute.models.base import Model
+from bayesimpute.models.base import SAVED_VALUES, Model, StaleState, require_shapes
 from bayesimpute.models.biig.single_pass import Plan
 from bayesimpute.models.biig.step import Step, current_counts
 from bayesimpute.numerics.binning import Bins
@@ -87,7 +87,7 @@ class BIIG(Model):
                 raise ValueError(f"{setting} must be {wanted}, not {getattr(self, setting)!r}.")
 
     def describe(self, table: Table, posterior: Posterior, run: Run) -> list[str]:
-        order = [table.names[j] for j in posterior.fixed["order"] if j in table.incomplete]
+        order = [note.column for note in posterior.notes if note.code == "visited"]
         learner = "tree-augmented naive Bayes" if self.dependence == "tree" else "naive Bayes"
         sentences = [
             f"We used {self.name.upper()}, which fills the variables one at a time by {learner}, treating "
@@ -157,6 +157,21 @@ class BIIG(Model):
             fixed=fixed,
             notes=(*_notes(plan), *notes),
         )
+
+    def check_state(self, table: Table, posterior: Posterior, run: Run) -> None:
+        fixed, n = posterior.fixed, len(table.fields)
+        if sorted(fixed.get("order", ())) != list(range(n)) or "sizes" not in fixed:
+            raise StaleState("The stored order or bins do not fit the table. Impute again.")
+        cuts, digits = int(fixed["sizes"].sum()) - n, len(str(run.seed))
+        require_shapes(fixed, {"order": (n,), "sizes": (n,), "cuts": (cuts,), "seed": (digits,)})
+        plan, drawn = self._fitted_plan(table, posterior), table.incomplete if run.sampler == "pymc" else []
+        shapes = {f"tables_{j}": (1, run.m, *map(len, _labels(plan, plan.step(j)))) for j in drawn}
+        require_shapes(posterior.parameters, shapes)
+
+    def saved_groups(self, table: Table, posterior: Posterior, run: Run) -> Mapping[str, "xr.Dataset | None"]:
+        sizes = posterior.fixed["sizes"]
+        large = run.m * sizes.sum() * sizes[table.incomplete].sum() > SAVED_VALUES
+        return {"posterior": None} if large else self.inference_groups(table, posterior, run)
 
     def sample_new(self, fitted: Table, posterior: Posterior, rows: Table, run: Run) -> Posterior:
         return _posterior(rows, *self._fitted_plan(fitted, posterior).fill_new(posterior, rows, run))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from bayesimpute.models.base import Model
+from bayesimpute.models.base import SAVED_VALUES, Model, require_shapes
 from bayesimpute.models.latent_class.chain import ClassChain
 from bayesimpute.models.latent_class.coding import RowCoding, find_masses
 from bayesimpute.models.latent_class.parameters import Priors
@@ -61,10 +61,10 @@ class ClassModel(Model):
 
     def count_classes(self, table: Table, posterior: Posterior) -> int:
         weights = posterior.parameters.get("weight")
-        return self.priors(RowCoding(table, {})).components if weights is None else weights.shape[-1]
+        return self.priors(self.coding(table)).components if weights is None else weights.shape[-1]
 
     def describe_masses(self, table: Table, posterior: Posterior) -> list[str]:
-        names = [table.names[j] for j in dict.fromkeys(posterior.fixed["mass_fields"].tolist())]
+        names = [note.column for note in posterior.notes if note.code == "point_masses"]
         return [f"Repeated values of {named(names)} were modelled as point masses."] if names else []
 
     def build(self, data: Any, columns: Mapping[Any, Column] | None = None) -> Any:
@@ -81,6 +81,15 @@ class ClassModel(Model):
             return _with_masses(self._sample_graph(coding, start, run), coding)
         schedule = Schedule.of_joint(settings["warmup"], settings["sweeps"], 2 * settings["sweeps"], run)
         return _with_masses(run_chains(start, table, run, schedule), coding)
+
+    def check_state(self, table: Table, posterior: Posterior, run: Run) -> None:
+        masses = posterior.fixed.get("mass_fields", np.empty(1)).shape
+        require_shapes(posterior.fixed, {"mass_fields": masses, "mass_values": masses})
+        coding = self.coding(table, _stored_masses(posterior))
+        state = self.chain(coding, self.priors(coding), np.random.default_rng(0)).state._asdict()
+        names = posterior.parameters if run.sampler == "pymc" else state  # a graph lacks what it never reads
+        draws = posterior.cells.shape[:2]
+        require_shapes(posterior.parameters, {k: (*draws, *v.shape) for k, v in state.items() if k in names})
 
     def sample_new(self, fitted: Table, posterior: Posterior, rows: Table, run: Run) -> Posterior:
         masses, m = _stored_masses(posterior), len(posterior.chosen)
@@ -112,12 +121,6 @@ class ClassModel(Model):
         coding, (chains, draws) = self.coding(table, _stored_masses(posterior)), posterior.cells.shape[:2]
         require_memory(16.0 * chains * draws * table.n_rows, "Fit a sample of the rows to compare models.")
         sample = {"chain": np.arange(chains), "draw": np.arange(draws)}
-        variables = {
-            name: (("chain", "draw", *self.dims[name]), values)
-            for name, values in posterior.parameters.items()
-        }
-        used = {dim for name in variables for dim in self.dims[name]}
-        coords = {dim: labels for dim, labels in self.coords(coding).items() if dim in used}
         chain = self.chain(coding, self.priors(coding), np.random.default_rng(0))
         everything = np.argwhere(np.ones((chains, draws)))
         densities = np.array([chain.log_likelihood() for _ in self._states(chain, posterior, everything)])
@@ -125,11 +128,26 @@ class ClassModel(Model):
         # A row with nothing observed is no observation, and its constant term would break PSIS.
         seen = np.flatnonzero(~np.isnan(table.values).all(axis=0))
         return {
-            "posterior": xr.Dataset(variables, sample | coords),
+            "posterior": self._parameters(coding, posterior),
             "log_likelihood": xr.Dataset(
                 {"observed": (("chain", "draw", "row"), densities[..., seen])}, sample | {"row": seen}
             ),
         }
+
+    def saved_groups(self, table: Table, posterior: Posterior, run: Run) -> Mapping[str, "xr.Dataset | None"]:
+        if np.prod(posterior.cells.shape[:2]) * table.n_rows <= SAVED_VALUES:
+            return self.inference_groups(table, posterior, run)
+        coding = self.coding(table, _stored_masses(posterior))
+        return {"posterior": self._parameters(coding, posterior), "log_likelihood": None}
+
+    def _parameters(self, coding: RowCoding, posterior: Posterior) -> "xr.Dataset":
+        import xarray as xr
+
+        (chains, draws, _), drawn = posterior.cells.shape, posterior.parameters
+        variables = {name: (("chain", "draw", *self.dims[name]), values) for name, values in drawn.items()}
+        used = {dim for name in variables for dim in self.dims[name]}
+        coords = {dim: labels for dim, labels in self.coords(coding).items() if dim in used}
+        return xr.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)} | coords)
 
     def target_field(self, table: Table) -> int | None:
         """The field of the `target` setting, which must have levels."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from bayesimpute.models.base import Model
+from bayesimpute.models.base import Model, require_shapes
 from bayesimpute.models.sequential.chain import SequentialChain
 from bayesimpute.models.sequential.new_rows import sample_rows
 from bayesimpute.models.sequential.regressions import Priors, Regressions, dimension
@@ -77,7 +77,7 @@ class SequentialRegression(Model):
         return Priors(*(float(getattr(self, name)) for name in Priors._fields))
 
     def describe(self, table: Table, posterior: Posterior, run: Run) -> list[str]:
-        order = [table.names[j] for j in posterior.fixed["order"]]
+        order = self._order(table) if posterior.stale else posterior.fixed["order"]
         links = {
             "binary": "logistic regression for binary variables",
             "nominal": "multinomial logistic regression for nominal variables",
@@ -90,7 +90,7 @@ class SequentialRegression(Model):
             "We used a Bayesian joint model, written as a sequence of regressions of each variable on those "
             f"before it (Ibrahim, Chen and Lipsitz, 1999): {joined(used)}, with Student-t priors on the "
             "coefficients.",
-            describe_order(order, self.order == "wbiig", self.target),
+            describe_order([table.names[j] for j in order], self.order == "wbiig", self.target),
         ]
 
     def build(self, data: Any, columns: Mapping[Any, Column] | None = None) -> "pm.Model":
@@ -110,6 +110,12 @@ class SequentialRegression(Model):
             start = partial(SequentialChain, Regressions(table, order), self.priors, schedule.warmup)
             posterior = run_chains(start, table, run, schedule)
         return replace(posterior, fixed={"order": np.array(order, int)})
+
+    def check_state(self, table: Table, posterior: Posterior, run: Run) -> None:
+        require_shapes(posterior.fixed, {"order": (len(table.fields),)})
+        labels = Regressions(table, posterior.fixed["order"].tolist()).coordinates()
+        draws = posterior.cells.shape[:2]
+        require_shapes(posterior.parameters, {name: (*draws, len(own)) for name, own in labels.items()})
 
     def sample_new(self, fitted: Table, posterior: Posterior, rows: Table, run: Run) -> Posterior:
         return sample_rows(Regressions(fitted, posterior.fixed["order"].tolist()), posterior, rows, run)

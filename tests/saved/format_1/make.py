@@ -2,7 +2,7 @@
 
     PYTHONPATH=RELEASE:tests python tests/saved/format_1/make.py [CASE ...]
 
-`pandas_3` ran on Python 3.13, pandas 3.1 and PyMC 6, and the rest on Python 3.11, pandas 2.2 and PyMC 5.
+`pandas_3` and the `sums` ran on Python 3.13, pandas 3.1 and PyMC 6; the rest on 3.11, pandas 2.2 and PyMC 5.
 Each case has the result (CASE.nc), what it showed before saving (CASE.json) and new rows (CASE_new.parquet).
 """
 
@@ -101,6 +101,19 @@ def rules():
     return bi.impute(data, columns=columns, **SMALL), "bmi ~ smoker", new
 
 
+def sums(trees):
+    """Columns whose settings add parameters to their equation's, with other columns after them."""
+    frame = people()[["height", "weight", "z", "y", "smoker", "daily"]]
+    data, new = split(frame.assign(total=frame.weight + frame.z + frame.y), *frame.columns[1:], "total")
+    columns = {
+        "weight": bi.Column(method="pmm"),
+        "total": bi.Column(derive="weight + z + y"),
+        "daily": bi.Column(only_if="smoker == 'yes'", otherwise=0, method="pmm"),
+    }
+    settings = SMALL | {"model": bi.ChainedEquations(trees=trees)}
+    return bi.impute(data, columns=columns, **settings), "weight ~ height", new
+
+
 def shifts():
     columns = {
         "height": bi.Column(method="pmm", predictors=["weight"]),
@@ -160,6 +173,8 @@ CASES = {
     "poisson": partial(compatible, "visits height weight", "visits ~ height", family="poisson"),
     "cox": partial(compatible, "time died height weight", "Surv(time, died) ~ height"),
     "clusters": partial(compatible, "score clinic height weight", "score ~ height + (1 | clinic)"),
+    "sums": partial(sums, 3),
+    "sums_linear": partial(sums, 0),
     "pandas_3": partial(by_model, "linear"),
 }
 

@@ -165,14 +165,13 @@ def pool(
 ) -> None:
     """Fit FORMULA to each completed table, and combine the fits by Rubin's rules."""
     from bayesimpute.files.atomic import replacing
-    from bayesimpute.redrawing import file_notes
     from bayesimpute.table.stacks import unstack
 
     _protect([output], [file, options.get("spec"), options.get("catalog")], ".csv")
     data = None if _is_saved(file) else _read(file, options)
-    if data is not None and (tables := unstack(data)):
+    if data is not None and unstack(data):
         _refuse(options, {*_FITTING, "spec"}, f"{file.name} holds completed tables already")
-        pooled = bi.pooling.pool_tables(tables, formula, family, notes=file_notes(formula, tables[0].columns))
+        pooled = bi.pooling.pool_tables(data, formula, family)
     else:
         result = _result(file, options) if data is None else _fit(data, options)
         if data is not None and not options["quiet"]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from bayesimpute.formula.demands import Request, demands, meaning
-from bayesimpute.formula.demands import file_notes as file_notes
 from bayesimpute.formula.design import floats_of, levels_of
 from bayesimpute.formula.parsing import Formula, family_name
 from bayesimpute.models.base import Model

@@ -65,10 +65,17 @@ CODED = {
     "does not apply": (lambda r: r.integers(7, 22, N), [-2], 12),
     "negative reasons": (lambda r: r.integers(0, 20, N), [-3, -2, -1], 8),
     "long": (lambda r: r.lognormal(10, 0.6, N).round(), [9999998, 9999999], 3),
+    "a sensor's own": (lambda r: r.normal(60, 9, N), [-200], 20),
+    "a fill value": (lambda r: r.normal(size=N), [9.96921e36], 20),
+    "the least integer": (lambda r: r.normal(300, 50, N).round(), [-32768], 2),
+    "three places": (lambda r: r.normal(1, 0.2, N).round(3), [999.999], 2),
+    "below a typing error": (lambda r: np.append(r.integers(18, 81, N), 1975), [999], 6),
     "dates": (days, [pd.Timestamp("1900-01-01"), pd.Timestamp("9999-12-31")], 3),
     **{
         word: (lambda r: r.choice(["yes", "no"], N), [word], 20)
         for word in ["N/A", "NA", "?", ".", "nan", "Missing", "unknown", "Don’t know", "9. Refused", "-99"]
+        + ["99", "-1", "[Not Available]", "not_applicable", "(Missing)", "Unknown or Not Reported", "k.A."]
+        + ["Not specified", "Legitimate skip", "NIU (not in universe)", "Respondent refused", "Weiß nicht"]
     },
     "codes as text": (lambda r: r.choice(list("1234"), N), ["99"], 20),
 }
@@ -90,6 +97,13 @@ PLAIN = {
     "oxygen": lambda r: r.choice([94, 95, 96, 97, 98, 99], N, p=[0.02, 0.05, 0.13, 0.3, 0.3, 0.2]),
     "refunds": lambda r: planted(-r.lognormal(6, 1, N).round(), -999, rows=2),
     "prices": lambda r: r.choice([9, 19, 49, 99, 199, 499, 999], N),
+    "a few prices": lambda r: r.choice([29, 49, 99], N),
+    "censored at a year": lambda r: planted(r.integers(1, 60, N), 365, rows=200),
+    "no wage": lambda r: planted(r.normal(3e4, 1e3, N), 0),
+    "loans": lambda r: r.choice(["approved", "declined"], N),
+    "a drug": lambda r: r.choice(["Given", "Not given"], N),
+    "tumours": lambda r: r.choice(["Complete response", "Partial response", "No response"], N),
+    "bus routes": lambda r: r.choice(["A", "12", "99"], N),
     "doses": lambda r: r.choice([1, 2, 4, 8], N),
     "siblings": lambda r: np.repeat([0, 1, 2, 3, 4, 5, 8], [200, 60, 10, 9, 9, 5, 7]),
     "cylinders": lambda r: r.choice([3, 4, 5, 6, 8], N),
@@ -152,6 +166,15 @@ def test_tick_box(tick, dtype, rng):
     assert (impute(data, columns=constant)[0].v == tick).all()
 
 
+def test_tick_box_whose_one_is_labelled(rng, tmp_path):
+    ticked = rng.random(N) < 0.7
+    labels = {"v": {0: "No", 1: "Smoker"}}
+    write = pytest.importorskip("pyreadstat").write_dta
+    write(beside(np.where(ticked, 1, np.nan)), str(tmp_path / "a.dta"), variable_value_labels=labels)
+    data = bi.read(tmp_path / "a.dta")
+    assert impute(data, columns=remedies(data)[0])[0].v.tolist() == np.where(ticked, "Smoker", "No").tolist()
+
+
 def test_lone_gap_word_is_refused_once_it_could_be_drawn(rng):
     data = beside(planted(rng.choice(["a", "b"], 500), "unknown", rows=1))
     assert Table.from_frame(data).fields[0].n_levels == 3
@@ -200,6 +223,8 @@ SERIALS = {
     "PatientNo": lambda r: np.sort(r.choice(10**7, N, replace=False)),
     "SEQN": lambda r: r.choice(10**7, N, replace=False),
     "entered twice": lambda r: np.r_[np.arange(N - 1), 17],
+    "two hospitals": lambda r: np.r_[10_001 : 10_001 + N // 2, 20_001 : 20_001 + N // 2],
+    "subject_id": lambda r: np.arange(N) // 3,
     "account": lambda r: 10**18 + r.integers(0, 50, N),
 }
 

@@ -74,6 +74,9 @@ def test_last_rows_with_two_readings(read, tail):
 def test_names_after_an_empty_row_are_cases(read):
     rows = "name,sex,a,b\n" + "Ann Lee,f,1.5,2\nBo Chan,m,2.5,3\n" * 5
     assert len(read(rows + ",,,\nMary Ann Jones,f,,\n")) == 11
+    with pytest.raises(ValueError, match="'Maria da silva'.*footer=0"):
+        read(rows + ",,,\nMaria da silva,,,\n")
+    assert read(rows + ",,,\nMaria da silva,,,\n", footer=0).name[10] == "Maria da silva"
 
 
 @pytest.mark.parametrize("rows", ["A,1\nA,2\nA Total,3\nB,4\nB,5\nB Total,9\nC,1\n", "Total,10\nA,3\nB,7\n"])
@@ -147,6 +150,13 @@ def test_a_second_row_with_two_readings(read):
         read(content)
     assert read(content, header=2).Q1.sum() == 590
     assert len(read(content, header=1, missing=["Age at entry", "Satisfaction"])) == 21
+
+
+def test_a_second_row_of_single_words_above_levels(read):
+    content = "Q1,Q2\nGender,Region\n" + "Male,North\nFemale,South\n" * 10
+    with pytest.raises(ValueError, match="row 2 .*header=2.*header=1"):
+        read(content)
+    assert set(read(content, header=2).Q1) == {"Male", "Female"}
 
 
 def test_names_that_span_columns(read):
@@ -277,8 +287,10 @@ def test_which_sheet_holds_the_cases(tmp_path):
     for sheets, hidden in [
         ({"a": rows(90), "b": rows(1)}, []),
         ({"a": {"Hello": ["all"]}, "b": rows(9)}, ["b"]),
+        ({"a": {"statistic": ["mean", "sd"], "x": [2.5, 1.5]}, "b": rows(90)}, ["b"]),
+        ({"Patient info": rows(90), "b": rows(6)}, []),
     ]:
-        with pytest.raises(ValueError, match="'a', 'b' may each hold.*sheet="):
+        with pytest.raises(ValueError, match="', 'b' may each hold.*sheet="):
             bi.read(workbook(path, sheets, hidden))
 
 

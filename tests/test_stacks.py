@@ -49,6 +49,7 @@ STACKS = {
     "mice without the original": lambda r: stacked(r, ".imp", ".id", original=False),
     "sorted by case": lambda r: stacked(r, ".imp", ".id").sort_values([".id", ".imp"]),
     "spss": spss,
+    "spss with labels": lambda r: spss(r).rename(columns={"Imputation_": "Imputation Number"}),
     "sas": lambda r: stacked(r, "_Imputation_", original=False),
     "sas through R": lambda r: stacked(r, "X_IMPUTATION_", original=False),
     "stata flong": lambda r: stacked(r, "_mi_m", "_mi_id").assign(_mi_miss=0),
@@ -79,6 +80,13 @@ def test_command_line_takes_keys_that_come_last(result, tmp_path, capsys):
         assert ending.value.code == status
     printed = capsys.readouterr()
     assert f"4 imputations, {len(result[0])} rows" in printed.out and "imputed already" in printed.err
+
+
+def test_command_line_names_a_factor_that_a_stack_may_not_respect(result, tmp_path, capsys):
+    STACKS["mice"](result).assign(k=lambda t: t[".id"] % 3).to_csv(tmp_path / "long.csv", index=False)
+    with pytest.raises(SystemExit):
+        main(["pool", str(tmp_path / "long.csv"), "y ~ C(k)"])
+    assert "told of C(k)" in capsys.readouterr().out
 
 
 def test_stack_that_is_cut_short(result):

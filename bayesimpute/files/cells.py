@@ -53,8 +53,6 @@ def to_frame(grid: Grid, hints: Hints, usual_mark: str | None, stored: set[str])
             columns[name] = np.full(len(column), np.nan)
         elif simple and (values := numbers.plain(column)) is not None:
             columns[name] = values
-        elif _is_free_text(column):
-            columns[name] = column.to_pandas()
         else:
             columns[name] = _convert(name, column, grid.lines, own, usual_mark, orders, hints)
         if _DATE_NAME.search(name) and _are_day_counts(columns[name]):
@@ -76,7 +74,7 @@ def _are_day_counts(values: pd.Series) -> bool:
 
 
 def _with_gaps(name: str, column: pa.Array, hints: Hints) -> pa.Array:
-    if name in hints.text or not (hints.missing or _may_hold_words(column)):
+    if name in hints.text:
         return column
     gaps = pc.is_in(column, pa.array(list(hints.gaps), column.type))
     if not gaps.true_count:
@@ -107,20 +105,6 @@ def _require_na_is_a_gap(written: dict[str, pa.Array], cells: dict[str, pa.Array
                 f"column {name!r} holds 'NA' among codes such as {listed(sorted(others[name]), 2)}. If it is "
                 f"a code too, pass text=[{name!r}]; if it is a gap, pass missing=['NA']."
             )
-
-
-def _may_hold_words(column: pa.Array) -> bool:
-    """Whether a cell has a letter or is a lone dot, as every spelling of a gap does."""
-    characters = np.frombuffer(column.buffers()[2] or b"", np.uint8)
-    return bool(characters.max(initial=0) > ord("9") or pc.equal(column, ".").true_count)
-
-
-def _is_free_text(column: pa.Array) -> bool:
-    """Whether a long column opens with a thousand different words, so that finding its levels is wasted."""
-    if len(head := column[:2000].drop_null().unique()) < 1000:
-        return False
-    words = pc.match_substring_regex(head, r"^[A-Za-z](?:\S*|\D*)$")
-    return words.false_count == 0 and pc.string_is_ascii(column).false_count == 0
 
 
 def _convert(

@@ -13,15 +13,10 @@ import pandas as pd
 
 from bayesimpute.files.hints import Hints, spelt
 from bayesimpute.table.codebook import Code
+from bayesimpute.table.missing_codes import INAPPLICABLE, UNEXPLAINED, WITHHELD, plain_words
 
 EVERY = "*"
-_WITHHELD = re.compile(
-    r"refus|declin|n'?o?t know|\bdk\b|no (answer|response|reply)|non-?response|prefer not|rather not|not sure"
-    r"|not (answered|stated|reported|recorded|ascertained|available|measured|done)|can'?n?o?t (say|choose)"
-    r"|unknown|undetermined|illegible|invalid|keine angabe|wei(ß|ss) nicht|ne sait pas|no sabe|no contesta"
-)
-_VAGUE = re.compile(r"missing|no data|^$")
-_INAPPLICABLE = re.compile(r"appl(y|ic)|\binap|\bn/?ap?\b|\biap\b|skip|asked|universe|filter|design")
+_SKIPPED = re.compile(rf"{INAPPLICABLE}|appl(y|ic)|\bn/?ap?\b|skip|asked|universe|filter|design")
 _GROUP, _SAMPLE = 10, 30  # rows
 
 
@@ -32,12 +27,6 @@ class Variable(NamedTuple):
     absent: pd.Series  # the codes of those cells alone; .a to .z as text
     labels: dict[Code, str]
     tagged: bool
-
-
-def is_non_answer(label: str) -> bool:
-    """Whether words stand in place of an answer, for whatever reason."""
-    words = label.lower().replace("’", "'")
-    return bool(words and (_WITHHELD.search(words) or _VAGUE.search(words) or _INAPPLICABLE.search(words)))
 
 
 def settle(variables: Mapping[str, Variable], hints: Hints) -> dict[str, tuple[Variable, list[Code]]]:
@@ -69,17 +58,14 @@ def settle(variables: Mapping[str, Variable], hints: Hints) -> dict[str, tuple[V
 def _doubt(name: str, variable: Variable, code: Any, count: int, groups: "_Groups") -> str | None:
     """Why a declared value may mean "does not apply"; None if it is plainly a gap."""
     label = variable.labels.get(code, "")
-    words, shown = label.lower().replace("’", "'"), f"{label!r}, " if label else ""
+    words, shown = plain_words(label), f"{label!r}, " if label else ""
+    withheld, vague = (re.search(rf"\b({kind})\b", words) for kind in (WITHHELD, UNEXPLAINED))
     if variable.values.isna().all():  # nothing to fill it from
         return None
     # Stata's own imputation leaves .a to .z alone, whatever their labels.
-    if (
-        variable.tagged
-        or _INAPPLICABLE.search(words)
-        or not (_WITHHELD.search(words) or _VAGUE.search(words))
-    ):
+    if variable.tagged or _SKIPPED.search(words) or (words and not withheld and not vague):
         return f"{shown}{count} row{'s' * (count > 1)}"
-    if count >= _GROUP and not _WITHHELD.search(words):
+    if count >= _GROUP and not withheld:
         rows = (variable.absent == code).reindex(variable.values.index, fill_value=False).to_numpy(bool)
         if group := groups.within(rows):
             return shown + group

@@ -34,11 +34,7 @@ def decode(path: Path, encoding: str | None, hints: Hints) -> bytes:
             f"The text is not {encoding or 'UTF-8'} and was read as {used}. If its letters look wrong, "
             "name the encoding, as in encoding='cp1251'."
         )
-    return (
-        text.markup
-        if used == "utf-8" and not text.contains_replacement_characters
-        else (text.unicode_markup or "").encode()
-    )
+    return (text.unicode_markup or "").encode()
 
 
 def _records(content: bytes, sep: str, strict: bool = False) -> "csv._reader":  # type: ignore[name-defined]

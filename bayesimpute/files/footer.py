@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.files.declared import is_non_answer
 from bayesimpute.files.hints import Hints, listed
 from bayesimpute.files.rows import (
     FIGURE,
@@ -18,6 +17,7 @@ from bayesimpute.files.rows import (
     shape_of,
     words_in,
 )
+from bayesimpute.table.missing_codes import is_gap_word
 
 _SUM = re.compile(r"(grand |overall )?(totals?|sum)\s*:?", re.IGNORECASE)
 _SUMMARY = re.compile(rf"{_SUM.pattern}|(mean|average|median|sd|st(d|dev)\.?|min|max|count)\s*:?", re.I)
@@ -60,7 +60,7 @@ def _notes_start(foot: Foot, figures: set[int], width: int) -> int:
 
     def strange(i: int, j: int, upto: int) -> bool:
         cell = rows[i][j]
-        if is_non_answer(cell) or (j in figures and FIGURE.fullmatch(cell)):
+        if is_gap_word(cell) or (j in figures and FIGURE.fullmatch(cell)):
             return False
         others = column_of(foot.above + rows[:upto], j)
         return not belongs(cell, others) and (j in figures or shape_of(cell) not in map(shape_of, others))
@@ -87,13 +87,15 @@ def _notes_start(foot: Foot, figures: set[int], width: int) -> int:
             continue
         sentence = len(cell.split()) >= max(3, 1 + max((len(other.split()) for other in others), default=0))
         worded = len(rows[i]) == 1 and j == 0 and not is_case(i, i)
-        if worded and (_REMARK.match(cell) or (apart[i] and sentence and not cell.split()[-1].istitle())):
+        # Among names, a few words may be one more name.
+        nameless = len(cell.split()) > 5 or all("9" in shape_of(other) for other in others)
+        if worded and (_REMARK.match(cell) or (apart[i] and sentence and nameless)):
             if any(is_case(k, i) and len(rows[k]) > 1 for k in range(i + 1, len(rows))):
                 raise _doubt(foot, i, "a note")
             return i
         alone = apart[i] and (len(rows[i]) == 1 and j not in figures or strange(i, j, i))
         scattered = len(
-            {word for row in rows[i:] for word in words_in(row, figures) if not is_non_answer(word)}
+            {word for row in rows[i:] for word in words_in(row, figures) if not is_gap_word(word)}
         )
         if (
             alone

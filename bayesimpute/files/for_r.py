@@ -14,7 +14,7 @@ def ordering_code(known: shapes.Shapes, path: Path, as_mids: bool) -> str | None
         name: shape
         for name, shape in known.items()
         if shape["ordered"]
-        or shape["levels"] != sorted(shape["levels"], key=_alphabet if name in worded else None)
+        or shape["levels"] != sorted(shape["levels"], key=str.casefold if name in worded else None)
     }
     if not lost:
         return None
@@ -35,10 +35,6 @@ def ordering_code(known: shapes.Shapes, path: Path, as_mids: bool) -> str | None
     if as_mids:
         lines += ["names(d) <- make.names(names(d), unique = TRUE)", "imp <- mice::as.mids(d)"]
     return "\n".join(lines)
-
-
-def _alphabet(level: str) -> str:
-    return level.casefold()
 
 
 def _literal(value: Any) -> str:

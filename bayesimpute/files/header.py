@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.files.declared import is_non_answer
 from bayesimpute.files.hints import Hints, listed
 from bayesimpute.files.rows import (
     MARGIN,
@@ -19,6 +18,7 @@ from bayesimpute.files.rows import (
     has_figure,
     words_in,
 )
+from bayesimpute.table.missing_codes import is_gap_word
 
 _NUMBER = re.compile(r"[-+−($€£]*[\d.,\s']+([eE][-+]?\d+)?[)%]?")
 _YEAR = re.compile(r"(18|19|20)\d\d")
@@ -84,7 +84,7 @@ def _likeliest_header(text: Sequence[Row], rows: Sequence[Cells], first: bool) -
             break
         wider = len(rows[i]) > counts[start] + unnamed[start]
         # Details of an export, in pairs, are as wide as a table of two columns.
-        apart = most == counts[i] == 2 and not counts[i - 1] and not any(map(is_non_answer, text[i]))
+        apart = most == counts[i] == 2 and not counts[i - 1] and not any(map(is_gap_word, text[i]))
         if figures and (wider or apart) and len(words_in(rows[i], figures)) == len(figures):
             if any(cell in column_of(rows[i + 1 :], j) for j, cell in rows[i].items() if j not in figures):
                 break
@@ -184,7 +184,7 @@ def _is_caption(names: Row, rows: Sequence[Cells], start: int, depth: int) -> bo
     if unnamed and any(names[j] and j not in row for j in always):
         return True
     words = words_in(row, figures)
-    if len(new) < len(row) or any(map(is_non_answer, words)):
+    if len(new) < len(row) or any(map(is_gap_word, words)):
         return False
     questions = sum(cell.endswith("?") and " " in cell for cell in row.values())
     if questions and (2 * questions >= len(row) or len(words) == len(figures) > 0):
@@ -199,7 +199,7 @@ def _is_caption(names: Row, rows: Sequence[Cells], start: int, depth: int) -> bo
         or (len(set(words)) > 1 and not always <= set(row))
     ):
         return True
-    levelled = [j for j, column in columns.items() if 4 * len(set(column)) < len(column) and " " in row[j]]
+    levelled = [j for j, column in columns.items() if 4 * len(set(column)) < len(column)]
     if (any(map(_has_letter, words)) and 2 * len(words) >= len(figures)) or len(levelled) > 1:
         raise ValueError(
             f"row {start + depth + 1} ({listed(row.values())}) may be part of the header, or a case. Pass "

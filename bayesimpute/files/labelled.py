@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.files import clocks, shapes
-from bayesimpute.files.declared import Variable, is_non_answer, settle
+from bayesimpute.files.declared import Variable, settle
 from bayesimpute.files.extras import require
 from bayesimpute.files.hints import Hints, spelt
 from bayesimpute.table import codebook
 from bayesimpute.table.codebook import Code, Entry
+from bayesimpute.table.missing_codes import is_gap_word
 
 READERS = {
     ".sav": "read_sav",
@@ -178,7 +179,7 @@ def _is_scale(codes: list[Any], labels: dict[Code, str]) -> bool:
     named = [
         code
         for code in sorted(set(codes) - set(unnamed))
-        if not is_non_answer(labels[code]) and not code < 0 <= unnamed[0]
+        if not is_gap_word(labels[code]) and not code < 0 <= unnamed[0]
     ]
     if len(named) <= len(unnamed):
         return True

@@ -14,11 +14,13 @@ from bayesimpute.files.grid import ROWS, find_table
 from bayesimpute.files.hints import GAP_SPELLINGS, Hints, listed, spelt
 from bayesimpute.files.rows import MARGIN
 
+# "Patient info" and "Key variables" are names for the cases, so the vaguer words count only on their own.
 _ABOUT = re.compile(
-    r"\b(notes?|read ?me|cover|about|info|instructions?|contents|legend|key|code ?book|dictionary|metadata"
-    r"|variables|description|documentation)\b",
+    r"\b(notes?|read ?me|instructions?|code ?book|dictionary|metadata|documentation)\b"
+    r"|^(cover|about|info|contents|legend|key|variables|(variable )?descriptions?)$",
     re.IGNORECASE,
 )
+_FEW_ROWS = 5  # a sheet this short may only summarise a hidden one
 _DAY_ZERO = datetime(1899, 12, 31)
 
 
@@ -86,9 +88,10 @@ def _choose(book: Any, sheet: str | int | None, merged: bool, hints: Hints) -> A
     pages = [page for s in sheets if (page := book.get_sheet_by_name(s.name, load_merged_cells=merged)).start]
     if not pages:
         raise ValueError("it is empty.")
-    shown = [page for page in pages if page.name not in hidden] or pages
+    shown = [page for page in pages if page.name not in hidden]
+    shown = shown if any(page.height > _FEW_ROWS for page in shown) else pages
     tables = [page for page in shown if _holds_cases(page, shown)]
-    if not tables:
+    if not tables or tables[0].name in hidden:
         tables = pages
     if len(tables) > 1:
         raise ValueError(

@@ -37,6 +37,7 @@ LAYOUTS = {
 _USUAL_LAYOUT = {".dta": "stata", ".sav": "spss"}
 _EXTRAS = {".xlsx": "xlsxwriter", ".sav": "pyreadstat"}
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_TEXT = 1_048_576, 16_384, 32_767
+_EXCEL_TIMES = {"day": "yyyy-mm-dd", "time": "yyyy-mm-dd hh:mm:ss", "span": "[h]:mm:ss"}
 _FORMULA = r"^\s*(?:=|[-+@].*[(|!])"
 
 
@@ -200,14 +201,7 @@ def _excel(blocks: Iterable[pd.DataFrame], original: pd.DataFrame, path: Path, l
     ) as book:
         sheet = book.add_worksheet("imputations")
         sheet.freeze_panes(1, 0)
-        styles = {
-            kind: book.add_format({"num_format": form})
-            for kind, form in {
-                "day": "yyyy-mm-dd",
-                "time": "yyyy-mm-dd hh:mm:ss",
-                "span": "[h]:mm:ss",
-            }.items()
-        }
+        styles = {kind: book.add_format({"num_format": form}) for kind, form in _EXCEL_TIMES.items()}
         row = 1
         for block in blocks:
             if block.shape[1] > _EXCEL_COLUMNS:

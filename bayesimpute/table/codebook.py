@@ -47,11 +47,6 @@ def attach(frame: pd.DataFrame, book: Mapping[Any, Entry]) -> None:
         frame.attrs[KEY] = json.dumps(stored)
 
 
-def codes(frame: pd.DataFrame, name: Hashable) -> dict[Any, Code]:
-    """The code that the file gave each level of a column; empty if it has none, or new levels."""
-    return entry(frame, name).codes
-
-
 def labelled_numbers(frame: pd.DataFrame, name: Hashable) -> dict[Code, str]:
     """The label of each labelled number in a column that stayed numeric, such as the ends of a scale."""
     found = entry(frame, name)

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 
 from bayesimpute.table import codebook, frames
 from bayesimpute.table.column import Column
-from bayesimpute.table.missing_codes import CODES, gap_words, suspected_codes, suspected_dates
+from bayesimpute.table.missing_codes import CODES, gap_words, is_gap_word, suspected_codes, suspected_dates
 from bayesimpute.table.units import family
 
 _MOST_SHOWN = 8
@@ -102,11 +103,11 @@ def _codes(
     if held == "number":
         numbers, labels = _floats(observed), codebook.labelled_numbers(frame, name)
         found = set(suspected_codes(numbers))
-        found |= {float(code) for code, label in labels.items() if gap_words([label]) and code in numbers}
+        found |= {float(code) for code, label in labels.items() if is_gap_word(label) and code in numbers}
         return [_plain(code) for code in sorted(found)]
     words = gap_words(levels)
     rest = [level for level in levels if level not in words and not isinstance(level, bool | np.bool_)]
-    if coded := codebook.codes(frame, name):
+    if coded := codebook.entry(frame, name).codes:
         # A label in any language is suspect under a code such as -1 or 99, however few rows have it.
         numbers = pd.to_numeric(pd.Series([coded.get(level) for level in rest]), errors="coerce").to_numpy(
             float
@@ -117,21 +118,20 @@ def _codes(
         rest = [level for level, code in zip(rest, numbers, strict=True) if code in found]
         return words + [level for level in rest if not _CATCH_ALL.match(str(level))]
     numbers = pd.to_numeric(pd.Series([str(level) for level in rest]), errors="coerce").to_numpy(float)
-    if not rest or np.isnan(numbers).any():
-        return words
-    found = set(suspected_codes(np.repeat(numbers, observed.value_counts()[rest].to_numpy(int))))
+    if rest and not np.isnan(numbers).any():
+        found = set(suspected_codes(np.repeat(numbers, observed.value_counts()[rest].to_numpy(int))))
+    else:  # 99 is a code among words, but not among other numbers
+        odd = np.isin(numbers, CODES[(CODES < 0) | (CODES >= 9)])
+        found = set(numbers[odd]) if not re.search(r"\d", str(list(compress(rest, ~odd)))) else set()
     return words + [level for level, number in zip(rest, numbers, strict=True) if number in found]
 
 
 def _is_tick_box(frame: pd.DataFrame, name: Hashable, levels: list[Any]) -> bool:
-    blank = frame[name].isna().to_numpy()
+    blank, codes = frame[name].isna().to_numpy(), codebook.entry(frame, name).codes
     words = [str(level).strip().lower() for level in levels]
-    # Survey tools put the option's own wording in the box.
-    worded = (
-        len(levels) == 1
-        and isinstance(levels[0], str)
-        and (blank.mean() > 0.5 or words[0] in str(name).lower())
-    )
+    # Survey tools put the option's own wording in the box, or make it the label of a 1.
+    worded = len(levels) == 1 and isinstance(levels[0], str)
+    worded &= blank.mean() > 0.5 or words[0] in str(name).lower() or codes.get(levels[0]) == 1
     letters = {word for word in words if len(word) == 1}  # x beside y are two labels
     if not (worded or (_TICKS.issuperset(words) and len(letters) < 2)):
         return False
@@ -158,7 +158,7 @@ def _numbers_as_text(name: Hashable, observed: pd.Series, spec: Column) -> str |
     if numeric.sum() <= _FEW or numeric.mean() < 0.8:
         return None
     strays = distinct[~numeric].tolist()
-    if odd := [word for word in strays if word and not gap_words([word])]:
+    if odd := [word for word in strays if word and not is_gap_word(word)]:
         if not (distinct[numeric].str.contains("[.,]").any() or any(word[0] in "<>≤≥" for word in odd)):
             return None
         cause = f"holds numbers, but is text because of {_quoted(odd)}. Correct those, and convert it"

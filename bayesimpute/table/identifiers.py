@@ -9,23 +9,14 @@ from scipy import special
 _FEWEST = 10
 _DISTINCT = 0.98  # a record may have been entered twice
 _CHANCE = 1e-6
+_MOST_SITES = 20
 _NAMING = {
-    "id",
-    "pid",
-    "uid",
-    "sid",
-    "idno",
-    "idnum",
-    "mrn",
-    "seqn",
-    "subjid",
-    "usubjid",
-    "ssn",
-    "identifier",
+    *("idno", "idnum", "mrn", "seqn", "ssn", "identifier"),
+    *(f"{whose}id" for whose in ("", "p", "u", "s", "pt", "pat", "patient", "subj", "usubj", "case", "hh")),
 }
 _NUMBERING = _NAMING | {
     *("no", "nr", "num", "number", "serial", "record", "row", "rownames", "index", "unnamed", "obs", "key"),
-    *("case", "subject", "patient", "participant", "respondent", "person", "name", "code"),
+    *("case", "subject", "patient", "participant", "respondent", "person", "name", "code", "pt"),
 }
 _ORDERING = {
     *("year", "yr", "quarter", "month", "week", "day", "date", "hour", "minute", "second", "time", "t"),
@@ -47,9 +38,11 @@ def is_identifier(name: Hashable, numbers: np.ndarray, complete: bool) -> bool:
     """Whether whole numbers, in the order of their rows, are serial numbers.
 
     They are if they hardly ever repeat, and either the name says so or a measurement would have repeated.
-    A time or a rank counts the rows off too, but means something.
+    A time or a rank counts the rows off too, but means something. A person's number repeats over visits.
     """
     n, words = len(numbers), _words(name)
+    if complete and words and words[-1] in _NAMING and len(np.unique(numbers)) > _MOST_SITES:
+        return True
     if n < _FEWEST or any(len(np.unique(part)) < _DISTINCT * len(part) for part in (numbers[:1000], numbers)):
         return False
     if not _NAMING.isdisjoint(words):
@@ -59,7 +52,7 @@ def is_identifier(name: Hashable, numbers: np.ndarray, complete: bool) -> bool:
     if means or (years and not names_cases(name)):
         return False
     steps = np.diff(numbers)
-    if (np.abs(steps) == 1).all() or (names_cases(name) and (steps > 0).mean() >= _DISTINCT):
+    if (np.abs(steps) == 1).mean() >= 0.9 or (names_cases(name) and (steps > 0).mean() >= _DISTINCT):
         return True
     # Repeats are rarest if all values in the range are equally likely, and are then about Poisson.
     distinct = len(np.unique(numbers))

@@ -1,6 +1,6 @@
 """The one detector of values that stand for a gap: numbers such as -999, dates such as 9999-12-31, and words.
 
-A number is suspected only if it is a customary code, and its column would hardly have produced it.
+A number is suspected only if it is a customary code or a far pile, and its column would hardly have made it.
 """
 
 import re
@@ -10,25 +10,37 @@ import numpy as np
 import pandas as pd
 
 _WIDTHS = range(2, 11)
-_NINES = [float("9" * width) for width in _WIDTHS] + [99.9, 99.99, 999.9, 999.99, 9999.9, 9999.99]
+_NINES = [float("9" * width) for width in _WIDTHS]
+_NINES += [float(f"{'9' * width}.{'9' * places}") for width in range(2, 6) for places in (1, 2, 3)]
 _SURVEY = [float("9" * (width - 1) + last) for width in _WIDTHS for last in "678"]
 _SURVEY += [float(digit * width) for width in _WIDTHS for digit in "678"]
-_LONG = np.array([*_NINES, *_SURVEY])
+_LONG = np.array([*_NINES, *_SURVEY, 995, 9995, 32767, 32768, 65535, 2**31 - 1, 2**31])
 CODES = np.unique([*_LONG, *-_LONG, *range(-9, 0), 7, 8, 9, -9.9, -9.99])
 _CHANCE = 1e-4  # of a column's own tail giving what is seen
 _COMMON = 5  # rows, for a value at the end of a column to be no stray
 _DATES = ["1582-10-14", "1800-01-01", "1899-12-30", "1899-12-31", "1900-01-01", "1960-01-01", "1970-01-01"]
 _LAST_YEARS = (2099, 2999, 9999)
 
-_MARKS = r"[-–—.?_]+|#?n[/.]?a\.?|nan|nat|<na>|\(?(null|blank|empty)\)?|#[a-z/0]+[!?]|-9+|9{3,}|-?9{2,}\.9+"
-_NON_ANSWERS = (
-    r"((system|user) )?missing( data| value)?|unknown|unk|n/?[dk]|nr|dk(/\w+)?|refus(ed|al)|declined"
-    r"|(don'?t|do not|does not|doesn'?t|didn'?t) (know|apply)|inap(plicable)?|iap|no (answer|response|data)"
-    r"|not (applicable|available|known|recorded|reported|stated|asked|answered|ascertained|done|measured)"
-    r"|(prefer|rather) not to \w+|can'?t (say|choose)"
+_MARKS = re.compile(r"[-–—.?_]+|#?n ?[/.]? ?a\.?|[nk]\.[ad]\.|#[a-z/0]+[!?]|-9+|9{3,}|-?9{2,}\.9+")
+WITHHELD = (
+    r"refus(ed|al)|declined|unknown|unk|undisclosed|undetermined|unanswered|unspecified|illegible|n/?[dk]|nr"
+    r"|dk(/\w+)?|(don'?t|do not|does not|doesn'?t|didn'?t) know|(can'?t|cannot) (say|choose|remember)"
+    r"|no (answer|response|reply)|non ?response|(prefer|rather) not( \w+)?|not (sure|available|known|recorded"
+    r"|reported|stated|specified|given|provided|answered|ascertained|done|measured|collected|assessed)"
+    r"|keine angabe|wei(ß|ss) nicht|unbekannt|ne sait pas|no (sabe|contesta)"
+)
+UNEXPLAINED = r"missing( data| values?)?|no (data|info(rmation)?)|undefined|nan|nat|na|null|blank|empty"
+INAPPLICABLE = (
+    r"(don'?t|do not|does not|doesn'?t|didn'?t) apply|not (applicable|asked|in universe)|inap(plicable)?|iap"
+    r"|niu|(valid|legitimate|logical) skip|missing by design"
 )
 # A code may come before the words, as in "9. Refused", and more words after them.
-_GAP_WORD = re.compile(rf"{_MARKS}|([(\[]?-?\d+[)\].:= ]+)?({_NON_ANSWERS})( to \w+|[ ]?[/(,].*)?\.?")
+_GAP_WORD = re.compile(
+    r"(-?\d+[)\].:= ]+)?((system|user|item|question|respondent|patient) )?"
+    rf"({WITHHELD}|{UNEXPLAINED}|{INAPPLICABLE})( (to|or) .*| ?[/(,].*)?\.?"
+)
+# Beside these, the words are outcomes, as "not given" is beside "given".
+_OUTCOMES = {"declined": "approved accepted improved", "refused": "accepted granted", "missing": "present"}
 
 
 def suspected_codes(numbers: np.ndarray) -> list[float]:
@@ -37,8 +49,11 @@ def suspected_codes(numbers: np.ndarray) -> list[float]:
     if numbers.dtype == np.float32:
         values = values.astype(str)  # so that 99.9 stays 99.9
     values = values.astype(float)
-    coded = np.isin(values, CODES)
-    if not coded.any() or len(values) < 2 or np.array_equal(values, -values[::-1]):
+    if len(values) < 2 or np.array_equal(values, -values[::-1]):
+        return []
+    coded = np.isin(values, CODES) | _far_piles(values, counts)
+    prices = np.count_nonzero(~coded) > 1 and values[0] > 0 and (np.ceil(values + 0.005) % 10 == 0).all()
+    if prices or not coded.any():
         return []
     found = _beyond(values, counts, coded)
     found |= _beyond(-values[::-1], counts[::-1], (coded & (values < 0))[::-1], below=True)[::-1]
@@ -46,14 +61,26 @@ def suspected_codes(numbers: np.ndarray) -> list[float]:
     return values[found].tolist()
 
 
+def _far_piles(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """An instrument's own code: an end that many rows share, very far out or the only negative value."""
+    found = np.zeros(len(values), bool)
+    if len(values) > 10:
+        found[0] = values[1] - values[0] > (1 if values[0] < 0 <= values[1] else 20) * np.ptp(values[1:])
+        found[-1] = values[-1] - values[-2] > 20 * np.ptp(values[:-1])
+    return found & (counts >= _COMMON) & (values != 0)
+
+
 def _beyond(values: np.ndarray, counts: np.ndarray, coded: np.ndarray, below: bool = False) -> np.ndarray:
     """Codes at the top of sorted values, cut off from the others by more than the tail's own spacing."""
     found = np.zeros(len(values), bool)
     coded = coded & (values > 0)
-    first = len(values) - np.argmin(coded[::-1]) if not coded.all() else 1
-    for cut in range(first, len(values)):
-        if _stands_apart(values[:cut], counts[:cut], values[cut:], counts[cut:].sum(), below):
-            found[cut:] = True
+    common = np.flatnonzero(coded & (counts >= _COMMON) & (values >= 99))
+    # A typing error or two past a code does not make it a value.
+    end = common[-1] + 1 if len(common) and counts[common[-1] + 1 :].sum() <= 2 else len(values)
+    first = end - np.argmin(coded[:end][::-1]) if not coded[:end].all() else 1
+    for cut in range(first, end):
+        if _stands_apart(values[:cut], counts[:cut], values[cut:end], counts[cut:end].sum(), below):
+            found[cut:] = coded[cut:]
             break
     return found
 
@@ -115,11 +142,29 @@ def suspected_dates(times: pd.Series) -> list[str]:
     return [str(day).removesuffix(" 00:00:00") for day in distinct[coded & far].sort_values()]
 
 
+def plain_words(label: str) -> str:
+    """Words without the case, brackets and joints of ``[Not_Available]``."""
+    words = re.sub(r"(?<=[a-z])[-_](?=[a-z])", " ", label.lower().replace("’", "'"))
+    return " ".join(words.split()).lstrip("([<").rstrip(")]>")
+
+
+def is_gap_word(label: str) -> bool:
+    """Whether words stand in place of a value, for whatever reason."""
+    words = plain_words(label)
+    return bool(_MARKS.fullmatch(words) or _GAP_WORD.fullmatch(words))
+
+
+def _opposites(word: str) -> list[str]:
+    return _OUTCOMES.get(word, "").split() or re.findall(r"^(?:not? |non.?|un)(\w+)$", word)
+
+
 def gap_words(levels: Iterable[object]) -> list[str]:
-    """The levels that say "no value" or "no answer"."""
+    """The levels that say "no value" or "no answer", given the other levels."""
     words = [level for level in levels if isinstance(level, str)]
-    found = [w for w in words if _GAP_WORD.fullmatch(" ".join(w.lower().replace("’", "'").split()))]
+    found = list(filter(is_gap_word, words))
     others = [word for word in words if word not in found]
+    said = {last for word in others for last in word.lower().split()[-1:]}
+    found = [word for word in found if said.isdisjoint(_opposites(word.lower()))]
     if any(set(word) <= set("+-/") for word in others):  # a test's results
         found = [word for word in found if set(word) != {"-"}]
     for shape in (re.compile("[A-Z]{2}"), re.compile("[A-Z][a-z]")):

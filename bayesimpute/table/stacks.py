@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 # Without their dots and underscores: .imp, Imputation_, _Imputation_, _mi_m and _mj; .id, Case_, _mi_id, _mi.
-_TABLE_KEYS = ("imp", "imputation", "mi_m", "mj")
+_TABLE_KEYS = ("imp", "imputation", "imputation number", "mi_m", "mj")
 _CASE_KEYS = ("id", "case", "row", "mi", "mi_id")
 _STATA_FLAG = "mi_miss"
 _STATA_COPY = re.compile(r"_(\d+)_(.+)")
@@ -70,7 +70,7 @@ def _with_index_keys(frame: pd.DataFrame) -> pd.DataFrame:
 def _numbers(column: pd.Series) -> np.ndarray:
     """SPSS labels table 0 "Original data", in the user's language."""
     codes, values = pd.factorize(column)
-    digits = (re.search(r"-?[\d.]*\d", str(value)) for value in values)
+    digits = (re.search(r"-?\d+(\.\d+)?", str(value)) for value in values)
     return np.array([*(float(found[0]) if found else 0.0 for found in digits), np.nan])[codes]
 
 
@@ -86,10 +86,8 @@ def _table_key(frame: pd.DataFrame) -> Hashable | None:
 
 def _numbers_copies(frame: pd.DataFrame, name: Hashable) -> bool:
     """Whether the rows marked 1 and 2 are the same cases, but for their fills."""
-    if pd.api.types.infer_dtype(frame[name]) not in ("integer", "floating", "categorical"):
-        return False
-    numbers = frame[name].astype(object)
-    first, second = (frame[(numbers == k).to_numpy(bool)].drop(columns=[name]) for k in (1, 2))
+    numbers = _numbers(frame[name])
+    first, second = (frame[numbers == k].drop(columns=[name]) for k in (1, 2))
     if first.empty or len(first) != len(second):
         return False
     same = first[:1000].astype(str).to_numpy() == second[:1000].astype(str).to_numpy()

@@ -84,6 +84,34 @@ def test_the_page_points_at_nobody(tmp_path):
         assert private not in text
 
 
+@pytest.mark.parametrize("dummies", [False, True])
+def test_formulas_and_terms_name_no_rare_level(dummies, tmp_path):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"y": rng.normal(size=120), "dx": rng.choice(["cold", "flu"], 120)})
+    data["rat"] = [f"Rat{k % 8}" for k in range(120)]
+    data.loc[:2, "dx"], data.loc[10:30, ["dx", "rat"]] = "kuru", None
+    columns = {"dx": bi.Column(delta={"kuru": 1})}
+    result = impute(data, "linear", columns=columns, analysis="y ~ I(dx == 'kuru') + I(dx == 'flu')")
+
+    def means(table):
+        return (
+            pd.get_dummies(table[["dx"]], dtype=float).agg(["mean", "sem"]).T.set_axis(["coef", "se"], axis=1)
+        )
+
+    result.report(tmp_path / "out.html", means if dummies else None, calibration=False)
+    page = read(tmp_path / "out.html")
+    text = " ".join([page.text, *("".join(picture.itertext()) for picture in pictures(page))])
+    assert "dx == 'flu'" in text and "kuru" not in text and "Rat" not in text
+
+
+def test_terms_name_no_rare_number(tmp_path):
+    data = pd.DataFrame({"y": [np.nan, *np.arange(59) % 7], "children": [1.0, 17, *[0, 1] * 29]})
+    result = impute(data, "linear")
+    result.report(tmp_path / "out.html", result.pool("y ~ C(children)", redraw=False), calibration=False)
+    text = read(tmp_path / "out.html").text
+    assert "[T.1]" in text and "[T.17]" not in text
+
+
 def test_a_failed_report_leaves_the_old_one(tmp_path, monkeypatch):
     result, path = impute(TABLES["nothing missing"](), "biig"), tmp_path / "out.html"
     path.write_text("old")

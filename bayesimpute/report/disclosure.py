@@ -11,10 +11,17 @@ import numpy as np
 from bayesimpute.plots.scales import FEWEST_SHARING
 from bayesimpute.table import Table, frames
 from bayesimpute.table.identifiers import names_cases
-from bayesimpute.table.missing_codes import CODES, gap_words
+from bayesimpute.table.missing_codes import CODES, is_gap_word
 from bayesimpute.table.units import family
 
 _MOST_CATEGORIES = 20  # more labels than this may be people, families or small places
+_LITERAL = re.compile(r"""'([^']*)'|"([^"]*)"|(?:(?<=[=!]=)|(?<=[=!]= ))(\d{4,})\b""")
+
+
+def _may_be_people(levels: Any) -> bool:
+    """Many labels, or several that are one word and a number, as P01 and P02 are."""
+    stems = {re.sub(r"(?<=[A-Za-z])[-_ #]?\d+$", "", str(level)) for level in levels}
+    return len(levels) > _MOST_CATEGORIES or (len(levels) > 5 and len(stems) == 1)
 
 
 class Disclosure:
@@ -26,7 +33,7 @@ class Disclosure:
     @cached_property
     def naming(self) -> set[Hashable]:
         """The columns whose values may be names or numbers of people."""
-        labels = (f for f in self.table.fields if f.kind == "nominal" and f.n_levels > _MOST_CATEGORIES)
+        labels = (f for f in self.table.fields if f.kind == "nominal" and _may_be_people(f.levels))
         return {
             *self.table.carried,
             *(field.name for field in labels),
@@ -42,11 +49,15 @@ class Disclosure:
     def rule(self, text: str) -> str:
         """A condition or expression, unless it picks out rows by a name."""
         read = [str(name) for name in self.naming if re.search(rf"(?<!\w){re.escape(str(name))}(?!\w)", text)]
-        return f"a rule on {' and '.join(sorted(read))}" if read else text
+        return f"a rule on {' and '.join(sorted(read))}" if read else self.formula(text)
+
+    def formula(self, text: str) -> str:
+        """A formula without the private values that it spells out."""
+        return _LITERAL.sub(lambda m: "..." if "".join(m.groups("")) in self._labels else m[0], text)
 
     def shared(self, name: Hashable, value: object) -> bool:
         """Whether a setting's value is a customary code, or held by no row or by enough of them."""
-        if gap_words([value]) or (isinstance(value, Real) and float(value) in CODES):
+        if is_gap_word(str(value)) or (isinstance(value, Real) and float(value) in CODES):
             return True
         rows = frames.holds(self.table.frame[name], [value]).sum()
         return bool(rows == 0 or (rows >= FEWEST_SHARING and name not in self.naming))
@@ -62,6 +73,8 @@ class Disclosure:
         """Whether a coefficient belongs to no private level."""
         text = str(term)
         levels = {text, *text.split(": "), *text.split("|"), *re.findall(r"\[(?:T\.)?(.*?)\]", text)}
+        levels |= {text.partition("[")[0].removeprefix(f"{name}_") for name in self.table.frame}  # a dummy
+        levels |= set(map("".join, _LITERAL.findall(text)))
         coded = (self._private(name) for name in self.table.frame.columns if f"C({name}" in text)
         return all(levels.isdisjoint(private) for private in (self._labels, *coded))
 
@@ -79,4 +92,5 @@ class Disclosure:
 
     def _private(self, name: Hashable) -> set[str]:
         counts = self.table.frame[name].dropna().astype(str).value_counts()
-        return set(counts.index if name in self.naming else counts.index[counts < FEWEST_SHARING])
+        private = counts.index if name in self.naming else counts.index[counts < FEWEST_SHARING]
+        return {*private, *(value.removesuffix(".0") for value in private)}

@@ -44,7 +44,10 @@ def methods_paragraph(result: "Imputations", pooled: Pooled | None = None) -> st
     sentences += _unmodelled(table)
     if pooled is not None:
         sentences += _pooling(pooled, bool(table.n_cells))
-    return " ".join(sentences)
+    text = " ".join(sentences)
+    for formula in filter(None, [result.run.analysis, pooled.formula if pooled else None]):
+        text = text.replace(formula, Disclosure(table).formula(formula))
+    return text
 
 
 def analysed(result: "Imputations", pooled: Pooled | None) -> "Imputations":
@@ -99,7 +102,8 @@ def _variables(table: Table) -> str:
 
 
 def _column_settings(table: Table) -> Iterator[str]:
-    fields, rule = [table.fields[j] for j in table.incomplete], Disclosure(table).rule
+    fields, disclosure = [table.fields[j] for j in table.incomplete], Disclosure(table)
+    rule = disclosure.rule
     for field in fields:
         name, spec = field.name, field.spec
         if spec.predictors is not None:
@@ -112,7 +116,7 @@ def _column_settings(table: Table) -> Iterator[str]:
         if spec.bounds is not None and (limits := _limits(*spec.bounds)) and not spec.derive:
             yield f"Draws of {name} were restricted to {limits}."
         if spec.delta is not None:
-            yield _shift(field, f" where {rule(spec.delta_if)}" if spec.delta_if else "")
+            yield _shift(field, f" where {rule(spec.delta_if)}" if spec.delta_if else "", disclosure)
     if matched := [field.name for field in fields if field.spec.method == "pmm"]:
         yield f"Predictive mean matching limited {named(matched)} to observed values."
     drawn = [field for field in fields if not field.spec.derive]
@@ -128,10 +132,11 @@ def _limits(low: object, high: object) -> str:
     return f"values of {' and '.join(given)}" if given else ""
 
 
-def _shift(field: Field, where: str) -> str:
+def _shift(field: Field, where: str, disclosure: Disclosure) -> str:
     delta = field.spec.delta
     if isinstance(delta, Mapping):
-        amounts = joined(f"{number(shift)} for {level}" for level, shift in delta.items())
+        shown = {level: level if disclosure.shared(field.name, level) else "a rare level" for level in delta}
+        amounts = joined(f"{number(shift)} for {shown[level]}" for level, shift in delta.items())
         change = f"the log-odds of the imputed levels of {field.name} were shifted by {amounts}"
     elif field.levelled:
         change = f"the log-odds of a higher imputed level of {field.name} were shifted by {number(delta)}"

@@ -4,6 +4,7 @@ import os
 import warnings
 from base64 import b64encode
 from collections.abc import Iterator
+from copy import copy
 from importlib.resources import files
 from io import BytesIO
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -75,7 +76,7 @@ def write_report(
         findings=findings,
         methods=methods_paragraph(result, pooled),
         sections=sections,
-        notes=[note.public for note in result.notes],
+        notes=[disclosure.formula(note.public) for note in result.notes],
         settings=_settings(result, disclosure),
     )
     with replacing(path) as draft:
@@ -146,7 +147,9 @@ def _analysis(result: "Imputations", pooled: Pooled, disclosure: Disclosure) -> 
         remarks.append(f"Left out: {counted(shown.count(False), 'term')} of single people or rare levels.")
     if table.empty:
         return Section("Analysis", remarks=tuple(remarks))
-    figure = plot_estimates(unimputed(result.table, result.posterior), pooled, terms, None, notes=False)
+    public = copy(pooled)
+    public.formula = pooled.formula and disclosure.formula(pooled.formula)
+    figure = plot_estimates(unimputed(result.table, result.posterior), public, terms, None, notes=False)
     return Section("Analysis", figure, table, tuple(remarks))
 
 
@@ -200,11 +203,10 @@ def _calibration(result: "Imputations") -> Section:
 def _settings(result: "Imputations", disclosure: Disclosure) -> Iterator[tuple[str, str]]:
     run = result.run
     yield "model", repr(result.model)
-    asked = {"m": run.m, "chains": run.chains}
+    asked: dict[str, Any] = {"m": run.m, "chains": run.chains}
     if result.model.name != "traced":
-        asked |= {
-            name: getattr(run, name) for name in ("seed", "sampler", "max_sweeps", "analysis", "family")
-        }
+        asked |= {name: getattr(run, name) for name in ("seed", "sampler", "max_sweeps", "family")}
+        asked["analysis"] = run.analysis and disclosure.formula(run.analysis)
     yield "run", ", ".join(f"{name}={value!r}" for name, value in asked.items() if value is not None)
     for name, spec in result.table.columns.items():
         given = ((key, disclosure.setting(name, key, value)) for key, value in spec.given().items())

@@ -5,7 +5,7 @@ import tempfile
 import uuid
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -84,9 +84,15 @@ class PartitionedImputations(Sequence[Any]):
     def frames_for(self, formula: str) -> Sequence[pd.DataFrame]:
         """The columns of each table that a formula reads, for pandas."""
         from bayesimpute.formula.parsing import Formula
+        from bayesimpute.pooling.sources import Lazy
 
         frame = self.fit.table.frame
-        return _Columns(self, frame.dtypes[frame.columns.isin(Formula.parse(formula, frame.columns).columns)])
+        dtypes = frame.dtypes[frame.columns.isin(Formula.parse(formula, frame.columns).columns)].to_dict()
+        return Lazy(partial(self._columns, dtypes), range(len(self)))
+
+    def _columns(self, dtypes: dict[Any, Any], k: int) -> pd.DataFrame:
+        stored = pyarrow.parquet.read_table(self._files(k), columns=list(dtypes), partitioning=None)
+        return _cast(stored.to_pandas(), dtypes)
 
     def suited_to(self, request: "Request", redraw: bool) -> "Suited":
         """For pooling: what to say of these tables, or an error if the analysis needs others."""
@@ -108,22 +114,6 @@ def _refuse_to_redraw(formula: str, family: str | None) -> NoReturn:
 
     setting = f"analysis={formula!r}" + (f", family={family!r}" if family else "")
     raise CannotRedraw("tables on disk are not drawn afresh", f"Run scale.impute again with {setting}")
-
-
-class _Columns(Sequence[pd.DataFrame]):
-    """Some columns of each table, read when they are asked for."""
-
-    def __init__(self, tables: PartitionedImputations, dtypes: pd.Series) -> None:
-        self.tables, self.dtypes = tables, dtypes.to_dict()
-
-    def __len__(self) -> int:
-        return len(self.tables)
-
-    def __getitem__(self, k: Any) -> Any:
-        stored = pyarrow.parquet.read_table(
-            self.tables._files(k), columns=list(self.dtypes), partitioning=None
-        )
-        return _cast(stored.to_pandas(), self.dtypes)
 
 
 def impute(

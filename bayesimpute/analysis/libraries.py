@@ -23,9 +23,8 @@ def marginal_effects(effects: Any) -> Fit:
     spread = model.dispersion
     if spread is not None and set(fit.terms) <= set(model.terms):
         # An effect is nearly proportional to its coefficient, so its error grows as that one's does.
-        growth = np.sqrt(np.diag(spread.covariance) / model.variances)[
-            list(map(model.terms.index, fit.terms))
-        ]
+        at = [model.terms.index(term) for term in fit.terms]
+        growth = np.sqrt(np.diag(spread.covariance) / model.variances)[at]
         fit = fit._replace(dispersion=spread._replace(covariance=fit.covariance * np.outer(growth, growth)))
     if cluster_labels(effects.results) is not None:
         own = dict(zip(model.terms, () if model.term_df is None else model.term_df, strict=False))
@@ -96,9 +95,8 @@ def statsmodels_fit(result: Any) -> Fit:
 
 def _is_aliased(model: Any) -> bool:
     # df_model is the rank, less one for a constant; a GLM subtracts one with or without it.
-    return model.df_model + (1 if "RegressionModel" not in kinds(model) else model.k_constant) < len(
-        model.exog.T
-    )
+    constant = model.k_constant if "RegressionModel" in kinds(model) else 1
+    return model.df_model + constant < model.exog.shape[1]
 
 
 def _with_cuts(estimate: np.ndarray, covariance: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:

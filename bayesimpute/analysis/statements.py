@@ -96,10 +96,8 @@ def _statsmodels(fit: Any) -> Statement | None:
     else:
         frame = pd.concat([y.reset_index(drop=True), x.reset_index(drop=True)], axis=1).set_axis(y.index)
         frame = frame.loc[:, ~frame.columns.duplicated()]
-        outcome, values = (
-            "the outcome",
-            {f"the predictor {name}": column.to_frame() for name, column in x.items()},
-        )
+        outcome = "the outcome"
+        values = {f"the predictor {name}": column.to_frame() for name, column in x.items()}
         terms = [[name] for name in values]
     rows = _positions(frame, y.index)
     if rows is None:

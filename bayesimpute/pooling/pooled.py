@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -163,22 +164,12 @@ class Pooled:
             With a term for each contrast, so that `summary`, `ratios` and `test` apply.
         """
         names, weights, constants = read_contrasts(contrasts, self.terms)
-        title, ratio, df = f"contrasts of {self._fits[0].title}", self._fits[0].ratio, self._least_df(weights)
-        mixed = weights[:, [term in self._fits[0].ancillary for term in self.terms]].any(axis=1)
-        ancillary = tuple(name for name, is_mixed in zip(names, mixed, strict=True) if is_mixed)
+        first, ratio, df = self._fits[0], self._fits[0].ratio, self._least_df(weights)
+        mixed = weights[:, [term in first.ancillary for term in self.terms]].any(axis=1)
+        title, ancillary = f"contrasts of {first.title}", tuple(compress(names, mixed))
         fits = [
-            Fit(
-                names,
-                estimate,
-                covariance,
-                df.max(),
-                self.rows,
-                title,
-                ratio,
-                term_df=df,
-                ancillary=ancillary,
-            )
-            for estimate, covariance in zip(*self._linear(weights, constants), strict=True)
+            Fit(names, estimate, spread, df.max(), self.rows, title, ratio, term_df=df, ancillary=ancillary)
+            for estimate, spread in zip(*self._linear(weights, constants), strict=True)
         ]
         return Pooled(fits, None, self.notes)
 
@@ -276,7 +267,7 @@ class Pooled:
         model = self._formula_model("predict", "Pool a function that returns predictions and variances.")
         if isinstance(rows, Mapping | pd.Series):
             rows = pd.DataFrame(rows if any(np.ndim(value) for _, value in rows.items()) else [rows])
-        return predict(model, as_frame(rows), self._df.min(), level, scale)
+        return noted(predict(model, as_frame(rows), self._df.min(), level, scale), self.notes)
 
     def monte_carlo_error(self, level: float = 0.95) -> pd.DataFrame:
         """How much `estimate`, `se`, `lower`, `upper`, `p` and `fmi` would vary from seed to seed.

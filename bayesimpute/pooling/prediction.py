@@ -8,7 +8,6 @@ import pandas as pd
 
 from bayesimpute.analysis.likelihoods import expit, softmax
 from bayesimpute.pooling import rules
-from bayesimpute.pooling.display import noted
 from bayesimpute.pooling.model import FormulaModel
 
 _INVERSE_LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -71,4 +70,4 @@ def predict(model: FormulaModel, rows: pd.DataFrame, df: float, level: float, sc
         if scale == "response":
             estimate = estimate / estimate.reshape(len(x), -1).sum(axis=1).repeat(len(levels))
     columns = {"estimate": estimate, "se": pooled.se * slope, "lower": lower, "upper": upper}
-    return noted(pd.DataFrame(columns | {"fmi": pooled.fmi}, index=index), model.warnings)
+    return pd.DataFrame(columns | {"fmi": pooled.fmi}, index=index)

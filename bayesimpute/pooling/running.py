@@ -198,7 +198,7 @@ def _pool_function(
         suited = suit(request) if request else suited
         if suited.redrawn:
             tables, analysed = suited.redrawn, []
-    analysed += map(function.analyse, sources.Rest(tables, len(analysed)))
+    analysed += map(function.analyse, sources.Lazy(tables.__getitem__, range(len(analysed), len(tables))))
     lost = function.gap_warnings(tables, analysed)
     fits = [one.result for one in analysed]
     # A fit that does not count its rows has those of its table.

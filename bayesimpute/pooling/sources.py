@@ -9,7 +9,8 @@ Beyond being a sequence, a source of tables may have any of these.
   columns that it reads, and `sample` is some rows of a table.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -37,7 +38,7 @@ class _Stack(list[Any]):
         if not self.frames:
             raise TypeError(
                 "Pooling needs the m completed tables, not one DataFrame. Pass bi.impute(data), or a stack "
-                "whose column '.imp' numbers the tables."
+                "whose column '.imp' numbers the tables, as mice's complete(imp, 'long') gives."
             )
         if is_polars(stack):
             import polars as pl
@@ -54,30 +55,21 @@ class _Stack(list[Any]):
         return Suited(notes=file_notes(request.formula, first.columns, numeric))
 
 
-class _Converted(Sequence[pd.DataFrame]):
-    """Tables of another library, each made a pandas one when it is asked for."""
+class Lazy(Sequence[Any]):
+    """The tables `make(k)` for k in `numbers`, each made when it is asked for."""
 
-    def __init__(self, tables: Sequence[Any]) -> None:
-        self._tables = tables
-
-    def __len__(self) -> int:
-        return len(self._tables)
-
-    def __getitem__(self, position: Any) -> Any:
-        return as_frame(self._tables[position])
-
-
-class Rest(Sequence[Any]):
-    """The tables from `start` on, each made when it is asked for."""
-
-    def __init__(self, tables: Sequence[Any], start: int) -> None:
-        self._tables, self._numbers = tables, range(start, len(tables))
+    def __init__(self, make: Callable[[int], Any], numbers: range) -> None:
+        self._make, self._numbers = make, numbers
 
     def __len__(self) -> int:
         return len(self._numbers)
 
     def __getitem__(self, position: Any) -> Any:
-        return self._tables[self._numbers[position]]
+        return self._make(self._numbers[position])
+
+
+def _frame_at(tables: Sequence[Any], k: int) -> pd.DataFrame:
+    return as_frame(tables[k])
 
 
 def as_sequence(tables: Iterable[Any]) -> Sequence[Any]:
@@ -97,7 +89,9 @@ def as_frames(
         tables = tables.frames_for(formula)
     tables = getattr(tables, "frames", tables)
     first = tables[0]
-    return tables if isinstance(first, pd.DataFrame) else _Converted(tables), as_frame(first)
+    if not isinstance(first, pd.DataFrame):
+        tables = Lazy(partial(_frame_at, tables), range(len(tables)))
+    return tables, as_frame(first)
 
 
 def cautions(tables: Sequence[Any]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
+from scipy.special import ndtri
 
 from bayesimpute.ordering import visit_order
 from bayesimpute.table import Column, Table, frames
@@ -93,7 +94,14 @@ def hidden_cells(
     strength: float = 0.5,
 ) -> np.ndarray:
     """[row, column]: the cells that `ampute` hides."""
-    mechanism = _checked(rate, mechanism, driver, strength)
+    for name, share in (("rate", rate), ("strength", strength)):
+        if not isinstance(share, Real) or not 0 <= share <= 1:
+            raise ValueError(f"{name} must be a share from 0 to 1, such as 0.2, not {share!r}.")
+    if str(mechanism).upper() not in _MECHANISMS:
+        raise ValueError(f"mechanism must be one of {', '.join(map(repr, _MECHANISMS))}, not {mechanism!r}.")
+    mechanism = mechanism.upper()
+    if driver is not None and mechanism != "MAR":
+        raise ValueError("driver applies to mechanism='MAR' only. Set that, or leave the driver out.")
     names = list(frame.columns if columns is None else columns if is_list_like(columns) else [columns])
     frames.require_columns(names, frame.columns, "columns=")
     known = frame.notna().to_numpy() & frame.columns.isin(names)
@@ -108,47 +116,30 @@ def hidden_cells(
             raise ValueError(
                 f"MAR keeps {driver!r} whole, so a rate of {rate} cannot be met. Lower the rate."
             )
-    counts = np.diff(np.rint(np.r_[0, known.sum(axis=0).cumsum()] * (wanted / max(known.sum(), 1)))).astype(
-        int
-    )
+    reached = np.rint(known.sum(axis=0).cumsum() * (wanted / max(known.sum(), 1))).astype(int)
+    counts = np.diff(reached, prepend=0)
     hidden = np.zeros(frame.shape, dtype=bool, order="F")
     for position in np.flatnonzero(counts):
         rows = np.flatnonzero(known[:, position])
         if mechanism == "MNAR":
             z = _normal_scores(frame.iloc[:, position])
         # The floor on the noise breaks ties at random when z alone decides.
-        risk = (
-            np.sqrt(max(1 - strength, 1e-20)) * rng.standard_normal(len(rows)) + np.sqrt(strength) * z[rows]
-        )
+        noise = np.sqrt(max(1 - strength, 1e-20)) * rng.standard_normal(len(rows))
+        risk = noise + np.sqrt(strength) * z[rows]
         hidden[rows[np.argpartition(risk, counts[position] - 1)[: counts[position]]], position] = True
     return hidden
 
 
-def _checked(rate: float, mechanism: str, driver: Hashable | None, strength: float) -> str:
-    for name, share in (("rate", rate), ("strength", strength)):
-        if not isinstance(share, Real) or not 0 <= share <= 1:
-            raise ValueError(f"{name} must be a share from 0 to 1, such as 0.2, not {share!r}.")
-    if str(mechanism).upper() not in _MECHANISMS:
-        raise ValueError(f"mechanism must be one of {', '.join(map(repr, _MECHANISMS))}, not {mechanism!r}.")
-    if driver is not None and mechanism.upper() != "MAR":
-        raise ValueError("driver applies to mechanism='MAR' only. Set that, or leave the driver out.")
-    return mechanism.upper()
-
-
 def _normal_scores(series: pd.Series) -> np.ndarray:
     """Normal quantiles of the ranks. Ties share a score, and a gap scores 0."""
-    from scipy.special import ndtri
-
-    codes = pd.factorize(series, sort=True)[0] if series.dtype.kind != "f" else _float_codes(series)
+    if series.dtype.kind == "f":  # sorting is several times faster when most values are distinct
+        x = series.to_numpy(float, na_value=np.nan)
+        codes = np.where(np.isnan(x), -1, np.unique(x, return_inverse=True)[1])
+    else:
+        codes = pd.factorize(series, sort=True)[0]
     counts = np.bincount(codes + 1)[1:]
     ranks = np.cumsum(counts) - (counts - 1) / 2
     return np.r_[ndtri(ranks / (counts.sum() + 1)), 0.0][codes]
-
-
-def _float_codes(series: pd.Series) -> np.ndarray:
-    """As `pd.factorize`, but by sorting, which is several times faster when most values are distinct."""
-    x = series.to_numpy(float, na_value=np.nan)
-    return np.where(np.isnan(x), -1, np.unique(x, return_inverse=True)[1])
 
 
 def _default_driver(frame: pd.DataFrame, amputed: list[Hashable]) -> Hashable:

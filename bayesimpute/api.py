@@ -83,10 +83,8 @@ def impute(
 
         table, _ = compatible_setting(analysis, family, table, run)
     result = Imputations.draw(table, settings, run)
-    unasked = {
-        name: why for name, why in table.carried.items() if table.columns.get(name, Column()).role is None
-    }
-    if left := [f"{name!r} ({why})" for name, why in unasked.items() if table.gaps_of(name).any()]:
+    unasked = [name for name in table.carried if table.spec_of(name).role is None]
+    if left := [f"{name!r} ({table.carried[name]})" for name in unasked if table.gaps_of(name).any()]:
         warnings.warn(
             f"Gaps are left in columns that cannot be modelled: {', '.join(left)}. Use "
             "bi.Column(role='carry') to accept this, or bi.Column(kind='nominal') for text that is labels.",

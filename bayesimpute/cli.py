@@ -69,9 +69,8 @@ def _command(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def command(**values: Any) -> None:
-        function(
-            **{key: value for key, value in values.items() if key not in shared or value not in (None, [])}
-        )
+        absent = {key for key in shared if values[key] in (None, [])}
+        function(**{key: value for key, value in values.items() if key not in absent})
 
     command.__signature__ = inspect.Signature([*own, *shared.values()])  # type: ignore[attr-defined]
     command.__annotations__ = {**function.__annotations__, **_shared_options.__annotations__}
@@ -151,7 +150,11 @@ def impute(
     if save:
         result.save(save)
     if not options["quiet"]:
-        typer.echo("\n".join([_overview(result), f"Wrote {output}" + (f" and {save}." if save else ".")]))
+        cells, rows = result.table.n_filled, result.table.n_rows
+        typer.echo(f"Filled {cells:,} cells in {rows:,} rows, {len(result)} times (seed {result.seed}).")
+        for note in result.notes:
+            typer.echo(f"  {note}")
+        typer.echo(f"Wrote {output}" + (f" and {save}." if save else "."))
 
 
 @_command
@@ -181,12 +184,8 @@ def pool(
     typer.echo(repr(table if ratios else pooled))
     if output:
         with replacing(output) as draft:
-            table.rename(index=_as_text).to_csv(draft)
-
-
-def _as_text(term: Any) -> str:
-    """Keep a spreadsheet from taking a term for a formula."""
-    return re.sub(r"^(?=[-+=@])", "'", str(term))
+            # The apostrophe keeps a spreadsheet from taking a term for a formula.
+            table.rename(index=lambda term: re.sub(r"^(?=[-+=@])", "'", str(term))).to_csv(draft)
 
 
 @_command
@@ -259,14 +258,6 @@ def _fit(data: Any, options: dict[str, Any], fits: Callable[[int, int], Any] | N
     if fits:
         fits(len(data), arguments.get("m", 20))
     return bi.impute(data, progress=not options["quiet"], **arguments)
-
-
-def _overview(result: Any) -> str:
-    cells = result.table.n_filled
-    lines = [
-        f"Filled {cells:,} cells in {result.table.n_rows:,} rows, {len(result)} times (seed {result.seed})."
-    ]
-    return "\n".join([*lines, *(f"  {note}" for note in result.notes)])
 
 
 def _with_flags(message: object) -> str:

@@ -135,9 +135,8 @@ class BayesImputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             frame = frames.as_frame(X)
             validate_data(self, frame, reset=reset, skip_check_array=True)
             return frame
-        words = getattr(X, "dtype", None) == np.dtype(object) and any(
-            isinstance(cell, str) for cell in X.flat
-        )
+        objects = getattr(X, "dtype", None) == np.dtype(object)
+        words = objects and any(isinstance(cell, str) for cell in X.flat)
         dtype = None if words else FLOAT_DTYPES
         array = validate_data(self, X, reset=reset, dtype=dtype, ensure_all_finite="allow-nan")
         return pd.DataFrame(array).infer_objects()

@@ -19,6 +19,7 @@ from bayesimpute.sampling.posterior import Labelled, Posterior
 from bayesimpute.sampling.run import Run, recorded_seed
 from bayesimpute.table import Table
 from bayesimpute.table.extrapolation import extrapolation_notes
+from bayesimpute.table.frames import Lazy
 from bayesimpute.table.notes import Note
 from bayesimpute.views import cells, display
 
@@ -83,7 +84,7 @@ class Imputations(Sequence[pd.DataFrame]):
     @property
     def frames(self) -> Sequence[pd.DataFrame]:
         """The tables as pandas DataFrames, whatever the input was."""
-        return _Frames(self.table, self.posterior, self.cautions)
+        return Lazy(partial(_completed, self.table, self.posterior), range(len(self)), self.cautions)
 
     @property
     def seed(self) -> int:
@@ -99,21 +100,20 @@ class Imputations(Sequence[pd.DataFrame]):
     @property
     def cautions(self) -> list[str]:
         """What every pooled summary of these tables says of their model."""
-        refitted: list[str] = [note for note in self.posterior.notes if note.code == "refitted"]
-        if self.model.name not in _UNDER_COVERING or not self.table.n_cells:
-            return refitted
-        return [
-            *refitted,
-            f"{type(self.model).__name__} weakens associations, so intervals from its tables under-cover and "
-            "estimates shrink. For inference, impute with the default model.",
-        ]
+        lines: list[str] = [note for note in self.posterior.notes if note.code == "refitted"]
+        if self.model.name in _UNDER_COVERING and self.table.n_cells:
+            lines.append(
+                f"{type(self.model).__name__} weakens associations, so intervals from its tables under-cover "
+                "and estimates shrink. For inference, impute with the default model."
+            )
+        return lines
 
     def point(self) -> pd.DataFrame:
         """One best-guess table: the posterior mean of numbers, the likeliest level of the rest.
 
         It hides the uncertainty, so use it to predict or display, never for standard errors.
         """
-        return self.table.native(cells.point_table(self.table, self.posterior.summary))
+        return self.table.native(self.table.fill(partial(cells.estimate, self.table, self.posterior.summary)))
 
     def cells(self) -> pd.DataFrame:
         """A row per filled cell, from every retained sweep.
@@ -259,10 +259,10 @@ class Imputations(Sequence[pd.DataFrame]):
 
     def suited_to(self, request: "Request", redraw: bool, executor: Any = None) -> "Suited":
         """For pooling: the tables to use in place of these, if any, and what to say of them."""
-        from bayesimpute.redrawing import need_of
+        from bayesimpute.redrawing import suit
 
-        need = need_of(request, self.table, (self._origin or self).table, self.model, self.run)
-        suited = need.met(partial(self._compatible, executor=executor) if redraw else None, self.seed)
+        fitted, draw = (self._origin or self).table, partial(self._compatible, executor=executor)
+        suited = suit(request, self.table, fitted, self.model, self.run, draw if redraw else None)
         further = [line for line in getattr(suited.redrawn, "cautions", ()) if line not in self.cautions]
         return suited._replace(notes=(*suited.notes, *further))
 
@@ -348,28 +348,17 @@ class Imputations(Sequence[pd.DataFrame]):
         write(self.table.with_gaps(), self.frames, path, **options)
 
     def __repr__(self) -> str:
-        return display.as_text(self._overview())
+        return self._overview().text()
 
     def _repr_html_(self) -> str:
-        return display.as_html(self._overview())
+        return self._overview().html()
 
     def _overview(self) -> display.Overview:
-        return display.overview(self.table, self.diagnostics(), self.notes, repr(self.model), self.run)
+        return display.Overview(self.table, self.diagnostics(), self.notes, repr(self.model), self.run)
 
 
-class _Frames(Sequence[pd.DataFrame]):
-    def __init__(self, table: Table, posterior: Posterior, cautions: list[str]) -> None:
-        self.table, self.posterior, self.cautions = table, posterior, cautions
-
-    def __len__(self) -> int:
-        return len(self.posterior.chosen)
-
-    def __getitem__(self, k: Any) -> Any:
-        if isinstance(k, slice):
-            return [self[i] for i in range(len(self))[k]]
-        if not -len(self) <= k < len(self):
-            raise IndexError(f"There is no table {k}: they are numbered from 0 to {len(self) - 1}.")
-        return self.table.complete(self.posterior.table_cells(k))
+def _completed(table: Table, posterior: Posterior, k: int) -> pd.DataFrame:
+    return table.complete(posterior.table_cells(k))
 
 
 def _kept_bytes(table: Table, run: Run) -> float:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from bayesimpute.formula.demands import Request, demands, meaning
 from bayesimpute.formula.design import floats_of, levels_of
@@ -12,7 +12,7 @@ from bayesimpute.models.chained.compatible.roles import assign_roles, ungrouped,
 from bayesimpute.models.chained.structure import Structure
 from bayesimpute.pooling.sources import Suited
 from bayesimpute.sampling.run import Run
-from bayesimpute.table import Column, Table
+from bayesimpute.table import Table
 from bayesimpute.table.inference import MAX_LEVELS
 from bayesimpute.table.rules import Rules
 
@@ -21,82 +21,75 @@ class CannotRedraw(Exception):
     """`args` say why there can be no compatible tables, and what would give them."""
 
 
-class Need(NamedTuple):
-    """The parts of an analysis that the imputation was not told of, and why it cannot be redrawn, if so."""
+def suit(
+    request: Request, table: Table, fitted: Table, model: Model, run: Run, draw: Callable[..., Any] | None
+) -> Suited:
+    """The tables from `draw(formula, family)`, if the analysis needs any. Without it, the bias is accepted.
 
-    request: Request
-    parts: Sequence[str] = ()
-    obstacle: CannotRedraw | None = None
-    remarks: Sequence[str] = ()
-
-    def met(self, draw: Callable[[str, Any], Any] | None, seed: int) -> Suited:
-        """The tables from `draw(formula, family)`, if any are needed. Without it, the bias is accepted."""
-        if not self.parts:
-            return Suited(notes=self.remarks)
-        request, untold = self.request, f"The imputation was not told of {', '.join(self.parts)}"
-        caution = f"{untold}, which can bias these estimates, usually towards zero."
-        if draw is None:
-            accepted = f"{caution} The tables were pooled as they stand (redraw=False)."
-            return Suited(None, [accepted], self.parts)
+    `table` holds new rows, or is the `fitted` table itself.
+    """
+    parts, remarks, obstacle = _lacking(request, table, fitted, model, run)
+    if not parts:
+        return Suited(notes=remarks)
+    untold = f"The imputation was not told of {', '.join(parts)}"
+    caution = f"{untold}, which can bias these estimates, usually towards zero."
+    if draw is None:
+        return Suited(None, [f"{caution} The tables were pooled as they stand (redraw=False)."], parts)
+    if obstacle is None:
         try:
-            tables = self._drawn(draw)
+            tables = draw(request.formula, request.family)
         except CannotRedraw as error:
-            reason, remedy = error.args
-            raise ValueError(
-                f"{caution} No compatible tables can be drawn, as {reason}. {remedy}, or accept the bias by "
-                "pooling with redraw=False."
-            ) from None
-        formula = request.formula if request.from_function else "this formula"
-        note = (
-            f"{untold}, so these tables were drawn afresh, compatible with {formula} (seed {seed}). "
-            "redraw=False pools the original ones."
-        )
-        return Suited(tables, [note, *self.remarks])
-
-    def _drawn(self, draw: Callable[[str, Any], Any]) -> Any:
-        if self.obstacle:
-            raise self.obstacle
-        assert self.request.formula
-        try:
-            return draw(self.request.formula, self.request.family)
+            obstacle = error
         except ValueError as error:
-            if not self.request.from_function:
-                raise
-            reason = f"{self.request.formula} is refused ({str(error).rstrip('.')})"
-            raise CannotRedraw(reason, "Change the function") from None
+            obstacle = _refused(request, request.formula, error)
+    if obstacle:
+        reason, remedy = obstacle.args
+        raise ValueError(
+            f"{caution} No compatible tables can be drawn, as {reason}. {remedy}, or accept the bias by "
+            "pooling with redraw=False."
+        )
+    formula = request.formula if request.from_function else "this formula"
+    note = (
+        f"{untold}, so these tables were drawn afresh, compatible with {formula} (seed {run.seed}). "
+        "redraw=False pools the original ones."
+    )
+    return Suited(tables, [note, *remarks])
 
 
-def need_of(request: Request, table: Table, fitted: Table, model: Model, run: Run) -> Need:
-    """What the tables lack for an analysis. `table` holds new rows, or is the `fitted` table itself."""
+def _refused(request: Request, formula: str | None, error: ValueError) -> CannotRedraw:
+    """A fault in a formula that was read from a function. One in the user's own is raised as it is."""
+    if not request.from_function:
+        raise error
+    return CannotRedraw(f"{formula} is refused ({str(error).rstrip('.')})", "Change the function")
+
+
+def _lacking(
+    request: Request, table: Table, fitted: Table, model: Model, run: Run
+) -> tuple[list[str], Sequence[str], CannotRedraw | None]:
+    """The parts of an analysis that the imputation was not told of, remarks, and any obstacle to a redraw."""
     if request.formula is None:
         if not request.unknown:
-            return Need(request, remarks=() if run.analysis else request.remarks)
+            return [], () if run.analysis else request.remarks, None
         if run.analysis is not None:
             assumed = f"It is assumed that the function's {request.unknown} is covered by {run.analysis}."
-            return Need(request, remarks=[assumed])
+            return [], [assumed], None
         remedy = (
             "Compute it inside the fit's formula, add it to the data before imputing, name the model with "
             "impute(..., analysis=)"
         )
         reason = f"it is not clear how the function computes {request.unknown}"
-        return Need(request, [request.unknown], CannotRedraw(reason, remedy))
+        return [request.unknown], (), CannotRedraw(reason, remedy)
     try:
         formula = Formula.parse(request.formula, table.frame.columns)
     except ValueError as error:
-        if not request.from_function:
-            raise
-        reason = f"its formula is refused ({str(error).rstrip('.')})"
-        return Need(request, ["the function's model"], CannotRedraw(reason, "Change the function"))
+        return ["the function's model"], (), _refused(request, "its formula", error)
     filled = {table.names[j] for j in table.incomplete}
     if filled.isdisjoint(formula.columns):
-        return Need(request)
+        return [], (), None
     rules = Rules(fitted)
     derived = {fitted.names[j] for j, rule in rules.derive.items() if rule.expression.nonlinear} & filled
-    numeric = {
-        field.name
-        for field in fitted.fields
-        if field.kind not in ("binary", "nominal") and levels_of(fitted.frame[field.name]) is None
-    }
+    ordered = (field.name for field in fitted.fields if field.kind not in ("binary", "nominal"))
+    numeric = {name for name in ordered if levels_of(fitted.frame[name]) is None}
     parts = demands(formula, derived, numeric)
     if run.analysis is not None:
         told = Formula.parse(run.analysis, fitted.frame.columns)
@@ -114,7 +107,7 @@ def need_of(request: Request, table: Table, fitted: Table, model: Model, run: Ru
         if name in table.carried and name not in overlooked
     ]
     obstacle = _obstacle(formula, fitted, model) if parts else None
-    return Need(request, list(parts.values()), obstacle, [*remarks, *request.remarks])
+    return list(parts.values()), [*remarks, *request.remarks], obstacle
 
 
 def compatible_setting(text: str, family: Any, table: Table, run: Run) -> tuple[Table, Run]:
@@ -131,9 +124,7 @@ def _table_for(formula: Formula, table: Table) -> Table:
         changes[group] = {"role": "group"}
     if not changes:
         return table
-    specs = {
-        name: Column(**(table.columns.get(name, Column()).given() | new)) for name, new in changes.items()
-    }
+    specs = {name: replace(table.spec_of(name), **new) for name, new in changes.items()}
     return Table.from_frame(table.frame if table.source is None else table.source, table.columns | specs)
 
 
@@ -146,7 +137,7 @@ def _overlooked(table: Table, formula: Formula) -> dict[Hashable, str]:
     """The formula's columns that were carried only by inference, with the kind that would model each."""
     kinds = {}
     for name in _modelled_by(formula):
-        if name not in table.carried or table.columns.get(name, Column()).role is not None:
+        if name not in table.carried or table.spec_of(name).role is not None:
             continue
         seen = table.frame[name][~table.gaps_of(name)]
         if seen.empty:
@@ -180,9 +171,8 @@ def _obstacle(formula: Formula, table: Table, model: Model) -> CannotRedraw | No
         return CannotRedraw(f"the fitted table lacks {absent[0]!r}", "Impute a table that has it")
     if (group := ungrouped(table, formula)) is not None:
         if other := [name for name, spec in table.columns.items() if spec.role == "group"]:
-            return CannotRedraw(
-                f"the table is grouped by {other[0]!r}", f"Impute with {group!r} as the group"
-            )
+            reason = f"the table is grouped by {other[0]!r}"
+            return CannotRedraw(reason, f"Impute with {group!r} as the group")
         if table.gaps_of(group).any():
             return CannotRedraw(f"{group!r} has gaps", "Drop those rows before imputing")
     table = _table_for(formula, table)

@@ -19,6 +19,7 @@ from bayesimpute.files.extras import require
 from bayesimpute.imputations import Imputations
 from bayesimpute.models.base import Model
 from bayesimpute.sampling.run import is_whole, recorded_seed
+from bayesimpute.table.frames import Lazy
 from bayesimpute.table.inference import MAX_LEVELS
 
 if TYPE_CHECKING:
@@ -84,7 +85,6 @@ class PartitionedImputations(Sequence[Any]):
     def frames_for(self, formula: str) -> Sequence[pd.DataFrame]:
         """The columns of each table that a formula reads, for pandas."""
         from bayesimpute.formula.parsing import Formula
-        from bayesimpute.pooling.sources import Lazy
 
         frame = self.fit.table.frame
         dtypes = frame.dtypes[frame.columns.isin(Formula.parse(formula, frame.columns).columns)].to_dict()
@@ -96,24 +96,21 @@ class PartitionedImputations(Sequence[Any]):
 
     def suited_to(self, request: "Request", redraw: bool) -> "Suited":
         """For pooling: what to say of these tables, or an error if the analysis needs others."""
-        from bayesimpute.redrawing import need_of
+        from bayesimpute.redrawing import CannotRedraw, suit
+
+        def refuse(formula: str, family: str | None) -> NoReturn:
+            setting = f"analysis={formula!r}" + (f", family={family!r}" if family else "")
+            remedy = f"Run scale.impute again with {setting}"
+            raise CannotRedraw("tables on disk are not drawn afresh", remedy)
 
         fit = self.fit
-        need = need_of(request, fit.table, fit.table, fit.model, fit.run)
-        return need.met(_refuse_to_redraw if redraw else None, fit.seed)
+        return suit(request, fit.table, fit.table, fit.model, fit.run, refuse if redraw else None)
 
     def __repr__(self) -> str:
         return (
             f"{len(self)} completed tables in {len(self._files(0))} partitions each, from a posterior fitted "
             f"on {self.fit.table.n_rows:,} rows (seed {self.fit.seed})"
         )
-
-
-def _refuse_to_redraw(formula: str, family: str | None) -> NoReturn:
-    from bayesimpute.redrawing import CannotRedraw
-
-    setting = f"analysis={formula!r}" + (f", family={family!r}" if family else "")
-    raise CannotRedraw("tables on disk are not drawn afresh", f"Run scale.impute again with {setting}")
 
 
 def impute(
@@ -164,9 +161,8 @@ def impute(
     while len(samples) > 1:
         groups = (samples[i : i + _FAN_IN] for i in range(0, len(samples), _FAN_IN))
         samples = [dask.delayed(_merge)(group, sample) for group in groups]
-    fit = api.impute(
-        samples[0].compute(scheduler=executor)[0], model, seed=seed, executor=executor, **options
-    )
+    rows, _ = samples[0].compute(scheduler=executor)
+    fit = api.impute(rows, model, seed=seed, executor=executor, **options)
     schema = pa.Schema.from_pandas(fit.frames[0], preserve_index=True)
 
     with tempfile.TemporaryDirectory(

@@ -1,4 +1,4 @@
-"""Lists and numbers as a paper writes them."""
+"""Lists and numbers in words, for messages and for the methods paragraph."""
 
 from collections.abc import Hashable, Iterable
 from typing import Any
@@ -9,6 +9,17 @@ MOST_NAMED = 8
 def joined(parts: Iterable[object]) -> str:
     *first, last = map(str, parts)
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def listed(names: Iterable[object], most: int = MOST_NAMED) -> str:
+    """The first few, and how many more there are."""
+    words = [str(name) for name in names]
+    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
+
+
+def cited(values: Iterable[object], most: int = 4) -> str:
+    """As `listed`, with text in quotation marks and cut short."""
+    return listed((repr(value[:40] if isinstance(value, str) else value) for value in values), most)
 
 
 def named(names: Iterable[object]) -> str:

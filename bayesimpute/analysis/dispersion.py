@@ -4,9 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-# Poisson counts pass this in about one analysis in 200, and then lose a little precision, not coverage.
-_CLEAR = 2.8
-
 
 class Dispersion(NamedTuple):
     """What one Poisson fit says of extra spread."""
@@ -38,15 +35,3 @@ def dispersion(
     first, second = (excess @ w / np.sqrt(2 * repeats @ (w * mean) ** 2) for w in weights)
     variances = squares / np.maximum(1 - leverage, 1e-6) + leverage * factor * mean
     return Dispersion(factor, (first, second), back @ (z.T * (repeats * variances)) @ z @ back.T)
-
-
-def is_clear(found: list[Dispersion]) -> bool:
-    """Whether the tables' fits, taken together, show extra spread."""
-    return bool(np.mean([one.scores for one in found], axis=0).max() > _CLEAR)
-
-
-def dispersion_note(found: list[Dispersion]) -> str:
-    return (
-        f"The counts vary {np.mean([one.factor for one in found]):.1f} times as much as a Poisson model "
-        "allows, so the standard errors are robust (sandwich) ones."
-    )

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesimpute.analysis.dispersion import Dispersion, dispersion_note, is_clear
+from bayesimpute.analysis.dispersion import Dispersion
 
+# Poisson counts pass this in about one analysis in 200, and then lose a little precision, not coverage.
+_CLEAR_DISPERSION = 2.8
 _ESTIMATES = ("estimate", "estimates", "params", "coef")
 _VARIANCES = ("covariance", "cov", "vcov", "variance", "variances", "var")
 _ERRORS = ("se", "std_error", "bse")
@@ -78,10 +80,15 @@ def plain(estimate: Any, spread: Any) -> Fit:
 def allowing_for_dispersion(fits: list[Fit], always: bool = False) -> tuple[list[Fit], list[str]]:
     """Poisson fits with robust errors if their counts vary too much, and the note that says so."""
     found = [fit.dispersion for fit in fits if fit.dispersion]
-    if not found or len(found) < len(fits) or not (always or is_clear(found)):
+    if not found or len(found) < len(fits):
+        return fits, []
+    if not (always or np.mean([one.scores for one in found], axis=0).max() > _CLEAR_DISPERSION):
         return fits, []
     robust = [fit._replace(covariance=one.covariance) for fit, one in zip(fits, found, strict=True)]
-    return robust, [dispersion_note(found)]
+    return robust, [
+        f"The counts vary {np.mean([one.factor for one in found]):.1f} times as much as a Poisson model "
+        "allows, so the standard errors are robust (sandwich) ones."
+    ]
 
 
 def aligned(fits: Iterable[Fit]) -> list[Fit]:

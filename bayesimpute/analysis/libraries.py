@@ -199,18 +199,13 @@ def lifelines_fit(fitter: Any) -> Fit:
     df = float(np.sum(fitter.event_observed)) - len(terms)
     if getattr(fitter, "cluster_col", None):
         df = min(df, len(pd.unique(np.asarray(fitter._clusters))) - 1)
-    ratio, ancillary = None, ()
+    ratio, main = None if hasattr(fitter, "regressors") else "", None
     if kind in ("CoxPHFitter", "CoxTimeVaryingFitter"):
-        ratio, ancillary = "hazard ratio", _outside_parameter(table, terms, "beta_")
+        ratio, main = "hazard ratio", "beta_"
     elif "ParametericAFTRegressionFitter" in kinds(fitter):
-        ratio, ancillary = "time ratio", _outside_parameter(table, terms, fitter._primary_parameter_name)
-    elif not hasattr(fitter, "regressors"):
-        ratio = ""
+        ratio, main = "time ratio", fitter._primary_parameter_name
+    # The other parameters are a shape, a scale or a baseline hazard.
+    keys = [key for key in table.index if isinstance(key, tuple)]
+    ancillary = tuple(": ".join(key) for key in keys if main and key[0] != main)
     estimate, rows = table["coef"].to_numpy(), len(fitter.event_observed)
     return Fit(terms, estimate, covariance, max(df, 1.0), rows, f"{kind} fits", ratio, ancillary=ancillary)
-
-
-def _outside_parameter(table: pd.DataFrame, terms: list[Any], main: str) -> tuple[Any, ...]:
-    """The terms of a shape, a scale or a baseline hazard."""
-    pairs = zip(terms, table.index, strict=True)
-    return tuple(term for term, key in pairs if isinstance(key, tuple) and key[0] != main)

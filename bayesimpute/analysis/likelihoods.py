@@ -129,11 +129,8 @@ class _RiskSets:
         if entry is not None:
             entry = entry[by_time]
             order = np.argsort(entry)
-            self.late = (
-                order,
-                np.searchsorted(entry[order], moments),
-                np.searchsorted(moments, entry, "right"),
-            )
+            entered = np.searchsorted(moments, entry, side="right")
+            self.late = order, np.searchsorted(entry[order], moments), entered
 
     def __call__(self, beta: np.ndarray) -> Slope:
         x = self.terms[1:]

@@ -1,6 +1,5 @@
 """Finding, from its values, the expression of a table's columns that a function computed."""
 
-import keyword
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 from itertools import combinations
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.formula.design import floats_of, levels_of
+from bayesimpute.formula.expressions import quoted
 
 _ROWS = 2000  # enough to tell an exact relation from a close one
 _MOST_STEPS = 20
@@ -23,12 +23,6 @@ _CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "exp({})": np.exp,
     "abs({})": np.abs,
 }
-
-
-def quoted(name: Hashable) -> str:
-    """A column's name as a formula writes it."""
-    text = str(name)
-    return text if text.isidentifier() and not keyword.iskeyword(text) else f"`{text}`"
 
 
 class Recogniser:
@@ -101,15 +95,17 @@ class Recogniser:
             if (levels := levels_of(column)) is None:
                 found[quoted(name)] = floats_of(column)
             elif len(levels) == 2 and _literal(levels):
-                found[f"({quoted(name)} == {levels[1]!r})"] = (column == levels[1]).to_numpy(
-                    float, na_value=0
-                )
+                second = column == levels[1]
+                found[f"({quoted(name)} == {levels[1]!r})"] = second.to_numpy(float, na_value=0)
         return found
 
-    def _simple_terms(self) -> Iterator[tuple[str, np.ndarray]]:
+    def _curves(self) -> Iterator[tuple[str, np.ndarray]]:
         for shape, curve in _CURVES.items():
             for name, x in self._numbers.items():
                 yield _factor(shape.format(name)), curve(x)
+
+    def _simple_terms(self) -> Iterator[tuple[str, np.ndarray]]:
+        yield from self._curves()
         for column, codes in self._labels.items():
             for code in range(codes.max() + 1 if codes.max() < _MOST_STEPS else 0):
                 level = self.table[column].iloc[[np.argmax(codes == code)]].tolist()
@@ -118,11 +114,7 @@ class Recogniser:
             yield from [(f"I({a} * {b})", x * z), (f"I({a} / {b})", x / z), (f"I({b} / {a})", z / x)]
 
     def _curve(self, y: np.ndarray) -> str | None:
-        for shape, curve in _CURVES.items():
-            for name, x in self._numbers.items():
-                if _weights(y, [curve(x)]) is not None:
-                    return _factor(shape.format(name))
-        return None
+        return next((text for text, x in self._curves() if _weights(y, [x]) is not None), None)
 
     def _sum(self, y: np.ndarray) -> str | None:
         usable = {name: x for name, x in self._numbers.items() if np.isfinite(x[np.isfinite(y)]).all()}

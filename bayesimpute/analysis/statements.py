@@ -55,12 +55,9 @@ def formula_spec(model: Any) -> Any:
 
 def cluster_labels(fit: Any) -> np.ndarray | None:
     """The cluster of each row of a statsmodels fit; of several clusterings, the coarsest."""
+    groups = fit.model.groups if kinds(fit.model) & {"GEE", "MixedLM", "PHReg"} else None
     if getattr(fit, "cov_type", None) == "cluster":
         groups = fit.cov_kwds["groups"]
-    elif kinds(fit.model) & {"GEE", "MixedLM", "PHReg"}:
-        groups = fit.model.groups
-    else:
-        return None
     if groups is None:
         return None
     ways = groups if isinstance(groups, tuple) else np.asarray(groups).reshape(len(groups), -1).T

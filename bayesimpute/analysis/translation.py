@@ -3,16 +3,15 @@
 import ast
 import re
 from collections.abc import Hashable
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from bayesimpute.analysis.recognition import Recogniser, quoted
+from bayesimpute.analysis.recognition import Recogniser
 from bayesimpute.analysis.statements import Statement
 from bayesimpute.formula.demands import Request
 from bayesimpute.formula.design import codes_of, floats_of, levels_of
-from bayesimpute.formula.expressions import Coded, Expression, function_name, mask
+from bayesimpute.formula.expressions import Coded, Expression, function_name, mask, quoted
 
 _LEAST_SUBGROUP = 20  # rows, on either side
 _FEW_LEVELS = 6
@@ -91,6 +90,9 @@ class _Translator:
         own = frame[[name for name in frame if name in table.columns]] if rows is None else table.iloc[rows]
         self.own = own.reset_index(drop=True)
         self.recogniser = Recogniser(self.own)
+        self.outside = np.full(len(table), rows is not None)  # the rows that the fit was not given
+        if rows is not None:
+            self.outside[rows] = False
 
     def request(self) -> Request:
         stated = self.stated
@@ -146,7 +148,8 @@ class _Translator:
         events = self.own.loc[values.index[values.to_numpy(bool)]]
         if len(events) == len(values):
             return ""
-        marks = [name for name in self.own if _constant(events[name]) and not _constant(self.own[name])]
+        alike = [name for name in self.own if events[name].astype(str).nunique() == 1]
+        marks = [name for name in alike if self.own[name].astype(str).nunique() != 1]
         name = source if source in marks else self.recogniser.same_groups(values)
         if name is None and (steps := self.recogniser.steps(values)):
             return steps
@@ -164,9 +167,7 @@ class _Translator:
             text = self._column(columns[name])
             plain = any(quoted(name) == text and not levels_of(self.table[name]) for name in self.table)
             text = f"C({text})" if plain and isinstance(node, ast.Call) and not outcome else text
-            if not text or self._usable(text, outcome):
-                return text
-            return self._loosely(text, source, outcome)
+            return text if not text or self._usable(text, outcome) else self._loosely(text, source, outcome)
         if node is not None and all(self._column(name) == quoted(name) for name in columns.values()):
             text = ast.unparse(node) if isinstance(node, ast.Call) else f"I({ast.unparse(node)})"
             text = re.sub(r"\b_v\d+_\b", lambda slot: quoted(columns[slot[0]]), text)
@@ -297,23 +298,15 @@ class _Translator:
 
     def _subgroup(self, left: str) -> str | None:
         """What picks the fit's rows. Terms may differ outside them, and must not be borrowed from there."""
-        if self.rows is None or min(self._outside.sum(), (~self._outside).sum()) < _LEAST_SUBGROUP:
+        if min(self.outside.sum(), (~self.outside).sum()) < _LEAST_SUBGROUP:
             return None
         others = Recogniser(self.table.drop(columns=self._read(left)))
-        found = others.steps(pd.Series(~self._outside))
+        found = others.steps(pd.Series(~self.outside))
         if found is None or self._evaluate(found) is None:
             return None
         column = self.table[self._read(found)[0]]
         few = column.nunique() <= (_FEW_LEVELS if levels_of(column) else 2)
         return quoted(column.name) if few else found
-
-    @cached_property
-    def _outside(self) -> np.ndarray:
-        """The rows of the table that the fit was not given."""
-        outside = np.full(len(self.table), self.rows is not None)
-        if self.rows is not None:
-            outside[self.rows] = False
-        return outside
 
     def _read(self, text: str) -> list[Hashable]:
         slots = re.findall(r"\b_c(\d+)_\b", mask(text, list(self.table.columns)))
@@ -330,11 +323,7 @@ class _Translator:
                 value = expression.evaluate(values, {})
         except (ValueError, SyntaxError):
             return None
-        return value if isinstance(value, Coded) or np.isfinite(value[self._outside[known]]).all() else None
-
-
-def _constant(column: pd.Series) -> bool:
-    return column.astype(str).nunique() == 1
+        return value if isinstance(value, Coded) or np.isfinite(value[self.outside[known]]).all() else None
 
 
 def _bare(node: ast.expr) -> str | None:

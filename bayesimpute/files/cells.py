@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from bayesimpute.files import dates, numbers
 from bayesimpute.files.grid import Grid
-from bayesimpute.files.hints import Hints, listed
+from bayesimpute.files.hints import Hints
 from bayesimpute.table import codebook
+from bayesimpute.wording import cited
 
 _TRUTH = {"true": True, "false": False}
 _DATE_NAME = re.compile(r"(?<![a-z])date(?![a-z])", re.IGNORECASE)
@@ -42,35 +43,30 @@ def to_frame(grid: Grid, hints: Hints, usual_mark: str | None, stored: set[str])
     _require_na_is_a_gap(written, cells, hints)
     free = [column[:2000] for name, column in cells.items() if name not in {*hints.text, *stored}]
     marks = {hints.decimal} if hints.decimal else numbers.marks_shown(free)
-    orders = dates.orders_shown([column[:200].drop_null().to_pylist() for column in free])
+    orders = dates.orders_shown(cell for column in free for cell in column[:200].drop_null().to_pylist())
     columns = {}
     for name, column in cells.items():
         own = {"."} if name in stored else marks
         simple = "," not in own and (bool(own) or usual_mark == ".")
         if name in hints.text:
-            columns[name] = column.to_pandas()
+            values = column.to_pandas()
         elif column.null_count == len(column):
-            columns[name] = np.full(len(column), np.nan)
-        elif simple and (values := numbers.plain(column)) is not None:
-            columns[name] = values
-        else:
-            columns[name] = _convert(name, column, grid.lines, own, usual_mark, orders, hints)
-        if _DATE_NAME.search(name) and _are_day_counts(columns[name]):
+            values = np.full(len(column), np.nan)
+        elif not simple or (values := numbers.plain(column)) is None:
+            values = _convert(name, column, grid.lines, own, usual_mark, orders, hints)
+        dated = _DATE_NAME.search(name) and values.dtype.kind in "if"
+        if dated and 10_000 < values.min() <= values.max() < 60_000:
             hints.notes.append(f"Column {name!r} was read as numbers, which may be counts of days.")
+        columns[name] = values
     # Copying joins the columns into blocks, which pandas needs only for wide tables.
     frame = pd.DataFrame(columns, copy=len(columns) > 50)
     labels = frame[names[0]]
     # R and pandas write row labels as a first column with no name.
     if not grid.names[0] and len(names) > 1 and labels.is_unique and labels.notna().all():
         frame = frame.set_index(names[0]).rename_axis(None)
-    codebook.attach(
-        frame, {name: codebook.Entry(text) for name, text in grid.captions.items() if name in frame}
-    )
+    book = {name: codebook.Entry(text) for name, text in grid.captions.items() if name in frame}
+    codebook.attach(frame, book)
     return frame
-
-
-def _are_day_counts(values: pd.Series) -> bool:
-    return values.dtype.kind in "if" and bool(10_000 < values.min() <= values.max() < 60_000)
 
 
 def _with_gaps(name: str, column: pa.Array, hints: Hints) -> pa.Array:
@@ -80,10 +76,9 @@ def _with_gaps(name: str, column: pa.Array, hints: Hints) -> pa.Array:
     if not gaps.true_count:
         return column
     found = column.filter(gaps).unique().to_pylist()
-    if errors := [
-        cell for cell in found if cell[0] == "#" and cell not in ("#N/A", "#NULL!", *hints.missing)
-    ]:
-        hints.notes.append(f"Column {name!r} holds spreadsheet errors ({listed(errors)}), read as gaps.")
+    meant = ("#N/A", "#NULL!", *hints.missing)
+    if errors := [cell for cell in found if cell[0] == "#" and cell not in meant]:
+        hints.notes.append(f"Column {name!r} holds spreadsheet errors ({cited(errors)}), read as gaps.")
     return pc.if_else(gaps, None, column)
 
 
@@ -102,7 +97,7 @@ def _require_na_is_a_gap(written: dict[str, pa.Array], cells: dict[str, pa.Array
         genotypes = len(set("".join(others[name]))) <= 2
         if places or (paired and not genotypes):
             raise ValueError(
-                f"column {name!r} holds 'NA' among codes such as {listed(sorted(others[name]), 2)}. If it is "
+                f"column {name!r} holds 'NA' among codes such as {cited(sorted(others[name]), 2)}. If it is "
                 f"a code too, pass text=[{name!r}]; if it is a gap, pass missing=['NA']."
             )
 
@@ -124,7 +119,7 @@ def _convert(
     def strays(unread: np.ndarray, what: str) -> tuple[str, str]:
         words = values[unread].tolist()
         line = lines[np.argmax(codes == np.argmax(unread))]
-        cause = f"column {name!r} holds {what}, but also {listed(words)} (first in row {line})."
+        cause = f"column {name!r} holds {what}, but also {cited(words)} (first in row {line})."
         return cause, f"If that means a gap, pass missing=[{words[0]!r}]"
 
     def refuse(unread: np.ndarray, what: str) -> ValueError:
@@ -137,10 +132,8 @@ def _convert(
         return ValueError(f"{cause} {remedy}; else correct it, or keep the column with text=[{name!r}].")
 
     if len(values) <= 6 and values.str.lower().isin(list(_TRUTH)).all():
-        truths = pa.array([_TRUTH[value.lower()] for value in values]).take(encoded.indices)
-        return truths.to_pandas(
-            types_mapper={pa.bool_(): pd.BooleanDtype()}.get if truths.null_count else None
-        )
+        truths = pd.array([_TRUTH[value.lower()] for value in values]).take(codes, allow_fill=True)
+        return pd.Series(truths, dtype="boolean" if column.null_count else bool)
 
     times = dates.parse(name, values, orders, hints)
     if times is not None and times.notna().mean() >= 0.5:
@@ -156,18 +149,18 @@ def _convert(
         converted = numbers.plain(pa.array(digits.array).cast(pa.large_string()).take(encoded.indices))
         if converted is not None:
             return converted
-    elif not unread.all():
+    elif not unread.all() and not digits.str.contains(r"^0\d+$").any():
         share = unread[codes[codes >= 0]].mean()
         few = unread.sum() <= 3 or share <= 0.05
-        padded = digits.str.contains(r"^0\d+$").any()
+        minority = share <= 0.5 or unread.mean() <= 0.5
         many = (~unread).sum() > numbers.MANY
         # Fractions and limits of detection are measurements, unless they stand among codes such as E11.9.
         fractions = digits.str.contains(r"\.\d*[1-9]").sum() > 2
         limits = many and values[unread].str.match("[<>≤≥]").any()
         measured = (fractions or limits) and not values[unread].str.match(r"[A-Za-z]+\d|[\d.]+\.\d+\.").any()
-        if not padded and ((few and many) or (measured and (share <= 0.5 or unread.mean() <= 0.5))):
+        if (few and many) or (measured and minority):
             raise refuse(unread, "numbers")
-        if (share <= 0.5 or unread.mean() <= 0.5) and not padded:
+        if minority:
             cause, remedy = strays(unread, "numbers")
             hints.notes.append(f"C{cause[1:]} It was read as text. {remedy}.")
     levels = encoded.dictionary.cast(pa.large_string())

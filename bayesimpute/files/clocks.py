@@ -90,7 +90,8 @@ def to_stata(times: pd.Series, observed: pd.Series, form: str) -> tuple[pd.Serie
 
     Fills of a column of weeks, months or longer periods go to the period whose start is nearest.
     """
-    days = pd.Series((times.to_numpy("datetime64[us]") - _EPOCH) / np.timedelta64(1, "D"))
+    elapsed = times.to_numpy("datetime64[us]") - _EPOCH
+    days = pd.Series(elapsed / np.timedelta64(1, "D"))
     match = _STATA.fullmatch(form)
     unit = (match[1] or "d") if match else ""
     if unit in ("w", *_MONTHS):
@@ -100,5 +101,4 @@ def to_stata(times: pd.Series, observed: pd.Series, form: str) -> tuple[pd.Serie
             return periods, form
     if unit != "c" and (days.dropna() % 1 == 0).all():
         return days, form if unit == "d" else "%td"
-    ticks = pd.Series((times.to_numpy("datetime64[us]") - _EPOCH) / np.timedelta64(1, "ms"))
-    return ticks, form if unit == "c" else "%tc"
+    return pd.Series(elapsed / np.timedelta64(1, "ms")), form if unit == "c" else "%tc"

@@ -1,6 +1,7 @@
 """Read dates and durations as people spell them, never guessing between day and month."""
 
 import re
+from collections.abc import Iterable
 
 import pandas as pd
 
@@ -26,14 +27,13 @@ _BIRTH = re.compile(r"birth|born|dob|geb|naiss|nacim", re.IGNORECASE)
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 
 
-def orders_shown(columns: list[list[str]]) -> set[str]:
+def orders_shown(values: Iterable[str]) -> set[str]:
     """The orders of day and month that these values prove, by a day above 12."""
     shown = set()
-    for values in columns:
-        for value in filter(re.compile(_EITHER).fullmatch, values):
-            first, second = map(int, re.split("[-/]", value)[:2])
-            if min(first, second) <= 12 < max(first, second) <= 31:
-                shown.add("dmY" if first > 12 else "mdY")
+    for value in filter(re.compile(_EITHER).fullmatch, values):
+        first, second = map(int, re.split("[-/]", value)[:2])
+        if min(first, second) <= 12 < max(first, second) <= 31:
+            shown.add("dmY" if first > 12 else "mdY")
     return shown
 
 
@@ -68,7 +68,7 @@ def _durations(values: pd.Series) -> pd.Series:
 def _order(name: str, values: pd.Series, orders: set[str], hints: Hints) -> str:
     if hints.dayfirst is not None:
         return "dmY" if hints.dayfirst else "mdY"
-    own = orders_shown([values.str.replace(r"[ T:,].*", "", regex=True).unique().tolist()])
+    own = orders_shown(values.str.replace(r"[ T:,].*", "", regex=True).unique().tolist())
     if len(own or orders) == 1:
         return min(own or orders)
     cause = (
@@ -82,10 +82,8 @@ def _order(name: str, values: pd.Series, orders: set[str], hints: Hints) -> str:
 
 def _in_order(name: str, values: pd.Series, order: str, hints: Hints) -> pd.Series:
     tidy = values.str.replace(r"([A-Za-z]{3})[A-Za-z]*", r" \1 ", regex=True)
-    tidy = tidy.str.replace(
-        r"^ ?(\w+)[-/., ]+(\w+)[-/., ]+(\d+)[ T:,]*", r"\1 \2 \3 ", regex=True
-    ).str.strip()
-    tidy = tidy.str.replace(r" ?([AaPp][Mm])$", r" \1", regex=True)
+    tidy = tidy.str.replace(r"^ ?(\w+)[-/., ]+(\w+)[-/., ]+(\d+)[ T:,]*", r"\1 \2 \3 ", regex=True)
+    tidy = tidy.str.strip().str.replace(r" ?([AaPp][Mm])$", r" \1", regex=True)
     short = tidy.str.contains(r"^\w{1,3} \w+ \d\d(?: |$)").to_numpy(bool)
     dates = pd.Series(pd.NaT, index=values.index, dtype="datetime64[us]")
     for rows, fields in ((~short, order), (short, order.replace("Y", "y"))):

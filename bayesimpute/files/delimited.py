@@ -3,7 +3,6 @@
 import codecs
 import csv
 import io
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
@@ -47,12 +46,10 @@ def _records(content: bytes, sep: str, strict: bool = False) -> "csv._reader":  
 def find_separator(content: bytes, candidates: str) -> str:
     """Pick the candidate that splits the most rows into one same number of cells; the first wins a tie."""
 
+    head = content[:100_000].decode(errors="ignore").encode()
+
     def agreement(sep: str) -> int:
-        widths = Counter(
-            len(row)
-            for row in islice(_records(content[:100_000].decode(errors="ignore").encode(), sep), HEAD)
-            if row
-        )
+        widths = Counter(len(row) for row in islice(_records(head, sep), HEAD) if row)
         split = {width: count for width, count in widths.items() if width > 1}
         return max(split.values()) if split and sum(split.values()) >= widths[1] else 0
 
@@ -81,8 +78,3 @@ def split(content: bytes, sep: str) -> pa.Array:
         ) from None
     finally:
         csv.field_size_limit(limit)
-
-
-def quotes_row_labels(content: bytes) -> bool:
-    """Whether the second line opens with a quoted cell, as R's `write.table` writes the label of a row."""
-    return bool(re.match(rb'[^\r\n]*[\r\n]+"', content))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.files.hints import Hints, listed
+from bayesimpute.files.hints import Hints
 from bayesimpute.files.rows import (
     FIGURE,
     Cells,
@@ -18,6 +18,7 @@ from bayesimpute.files.rows import (
     words_in,
 )
 from bayesimpute.table.missing_codes import is_gap_word
+from bayesimpute.wording import cited
 
 _SUM = re.compile(r"(grand |overall )?(totals?|sum)\s*:?", re.IGNORECASE)
 _SUMMARY = re.compile(rf"{_SUM.pattern}|(mean|average|median|sd|st(d|dev)\.?|min|max|count)\s*:?", re.I)
@@ -36,12 +37,12 @@ class Foot(NamedTuple):
 def footer_rows(foot: Foot, width: int, hints: Hints) -> int:
     """How many of the last rows are totals or notes."""
     figures = figure_columns(foot.above + foot.rows)
-    end = notes = _notes_start(foot, figures, width)
-    end = _summaries_start(foot, end, figures)
+    notes = _notes_start(foot, figures, width)
+    end = _summaries_start(foot, notes, figures)
     if end < len(foot.rows):
         what = "notes below the table" if end == notes else "a summary of the rows above it"
         hints.notes.append(
-            f"From row {foot.lines[end]} on ({listed(foot.rows[end].values())}), the rows were left out as "
+            f"From row {foot.lines[end]} on ({cited(foot.rows[end].values())}), the rows were left out as "
             f"{what}. To keep them, pass footer=0."
         )
     return len(foot.rows) - end
@@ -49,7 +50,7 @@ def footer_rows(foot: Foot, width: int, hints: Hints) -> int:
 
 def _doubt(foot: Foot, i: int, what: str) -> ValueError:
     return ValueError(
-        f"row {foot.lines[i]} ({listed(foot.rows[i].values())}) may be {what}, or a case. Pass "
+        f"row {foot.lines[i]} ({cited(foot.rows[i].values())}) may be {what}, or a case. Pass "
         f"footer={len(foot.rows) - i} to leave out the rows from there on, or footer=0 to keep them."
     )
 
@@ -75,10 +76,9 @@ def _notes_start(foot: Foot, figures: set[int], width: int) -> int:
         if not rows[i]:
             continue
         j, cell = next(iter(rows[i].items()))
-        others = column_of(foot.above + rows[:i], j)
-        known = any(
-            text in column_of(foot.above + rows[:i], k) for k, text in rows[i].items() if k not in figures
-        )
+        above = foot.above + rows[:i]
+        others = column_of(above, j)
+        known = any(text in column_of(above, k) for k, text in rows[i].items() if k not in figures)
         if known or belongs(cell, others) or _SUMMARY.fullmatch(cell):
             continue
         if width == 1:  # every row is sparse, and an empty one is a gap
@@ -94,14 +94,9 @@ def _notes_start(foot: Foot, figures: set[int], width: int) -> int:
                 raise _doubt(foot, i, "a note")
             return i
         alone = apart[i] and (len(rows[i]) == 1 and j not in figures or strange(i, j, i))
-        scattered = len(
-            {word for row in rows[i:] for word in words_in(row, figures) if not is_gap_word(word)}
-        )
-        if (
-            alone
-            or (worded and (sentence or j in figures))
-            or (scattered > 1 and not has_figure(rows[i], figures))
-        ):
+        words = {word for row in rows[i:] for word in words_in(row, figures) if not is_gap_word(word)}
+        scattered = len(words) > 1 and not has_figure(rows[i], figures)
+        if alone or scattered or (worded and (sentence or j in figures)):
             raise _doubt(foot, i, "the start of notes below the table")
     return len(rows)
 

@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from bayesimpute.files.footer import Foot, are_subtotals, footer_rows
 from bayesimpute.files.header import find_header
-from bayesimpute.files.hints import Hints, listed
+from bayesimpute.files.hints import Hints
 from bayesimpute.files.rows import HEAD, MARGIN, Cells, figure_columns, filled
+from bayesimpute.wording import cited
 
 ROWS = pa.large_list(pa.large_string())
 _TOTAL = r"(?i)^((.+ |sub-?)?totals?|total .+):?$"
@@ -40,13 +41,11 @@ def find_table(rows: pa.Array, hints: Hints, row_labels: bool = False, spaced: b
     rows, lines = rows[first:], np.arange(first, len(rows)) + 1
     offsets = rows.offsets.to_numpy()
     widths = np.diff(offsets)
-    cells = _stripped(rows.values)
+    cells = pc.utf8_trim(rows.values, " \t\r\n\0\xa0\u3000\u200b\ufeff")
+    cells = pc.if_else(pc.equal(pc.binary_length(cells), 0), None, cells)
     reach = _reach(cells, offsets)
-    if (
-        hints.names is None
-        and set(np.unique(widths[reach > 0])) == {len(names) + 1}
-        and reach.max() > len(names)
-    ):
+    one_more = set(np.unique(widths[reach > 0])) == {len(names) + 1} and reach.max() > len(names)
+    if one_more and hints.names is None:
         names = _with_row_labels(names, rows, row_labels, first, hints)
     if len(long := np.flatnonzero(reach > len(names))):
         raise ValueError(
@@ -55,23 +54,26 @@ def find_table(rows: pa.Array, hints: Hints, row_labels: bool = False, spaced: b
         )
     columns = [cells.take(pa.array(offsets[:-1] + j, mask=widths <= j)) for j in range(len(names))]
     kept = [j for j, name in enumerate(names) if name or columns[j].null_count < len(rows)]
-    grid = Grid(
-        _distinct([names[j] for j in kept], first), described, [columns[j] for j in kept], lines, kept
-    )
+    distinct = _distinct([names[j] for j in kept], first)
+    grid = Grid(distinct, described, [columns[j] for j in kept], lines, kept)
     cases = _cases(grid, reach > 0, widths >= len(names), hints)
     if not len(cases):
         raise ValueError("it has column names but no rows of data.")
     if not hints.ragged and len(kept) > 1:
         width = max((j + 1 for j, name in enumerate(names) if name), default=0)
-        _require_whole(grid, cases, widths[cases], reach[cases], width, spaced, hints)
+        # A short row may have lost any of its cells, which moves the later ones into the wrong columns.
+        short = cases[((widths < width) & (reach > 1))[cases]]
+        # Some programs never write the blanks at the end of a row.
+        habit = len(short) >= max(3, 0.05 * len(cases)) and (reach == widths)[cases].all() and not spaced
+        if len(short) and not habit:
+            raise ValueError(
+                f"{_row_named(grid, short[0], hints)} has only {widths[short[0]]} of {width} cells (short "
+                f"rows in all: {len(short)}). If only their last cells are absent, pass ragged=True; "
+                "otherwise correct the file."
+            )
     if len(cases) == len(lines):
         return grid
     return grid._replace(columns=[column.take(cases) for column in grid.columns], lines=lines[cases])
-
-
-def _stripped(cells: pa.Array) -> pa.Array:
-    cells = pc.utf8_trim(cells, " \t\r\n\0\xa0\u3000\u200b\ufeff")
-    return pc.if_else(pc.equal(pc.binary_length(cells), 0), None, cells)
 
 
 def _reach(cells: pa.Array, offsets: np.ndarray) -> np.ndarray:
@@ -102,7 +104,7 @@ def _distinct(names: list[str], first: int) -> list[str]:
         names = [f"{name} {next(forms)}" if name == _REDCAP_STATUS else name for name in names]
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise ValueError(
-            f"more than one column is called {listed(repeated)}. Give each its own name, in the file or with "
+            f"more than one column is called {cited(repeated)}. Give each its own name, in the file or with "
             f"names=[...] and skip={first}."
         )
     return names
@@ -113,24 +115,29 @@ def _cells(grid: Grid, rows: np.ndarray, hints: Hints) -> list[Cells]:
     return [filled(row, hints) for row in zip(*columns, strict=True)]
 
 
+def _row_named(grid: Grid, row: int, hints: Hints) -> str:
+    return f"row {grid.lines[row]} ({cited(_cells(grid, np.array([row]), hints)[0].values())})"
+
+
 def _cases(grid: Grid, used: np.ndarray, whole: np.ndarray, hints: Hints) -> np.ndarray:
     """The positions of the rows that are cases."""
     again = _repeated_headers(grid)
     rows = np.flatnonzero(used & ~again)
-    if not len(rows):
-        return rows
-    footer = _footer(grid, rows, hints) if hints.footer is None else hints.footer
+    footer = hints.footer or 0
+    if hints.footer is None and len(rows):
+        last, above = rows[-MARGIN:], _cells(grid, rows[:-MARGIN][:HEAD], hints)
+        foot = Foot(_cells(grid, last, hints), grid.lines[last], above, cache(partial(_numbers, grid, rows)))
+        footer = footer_rows(foot, len(grid.columns), hints)
     rows = rows[: max(len(rows) - footer, 0)]
     if not len(rows):
         return rows
     _require_no_subtotals(grid, rows, hints)
-    inside = np.arange(len(used)) <= rows[-1]
+    inside, blank = np.arange(len(used)) <= rows[-1], whole & ~used
     if len(grid.columns) == 1:
         # With one column, an empty row is the only way to write a blank cell.
-        return np.flatnonzero(inside | (whole & ~used & (not footer)))
-    if (whole & ~used).any() and all(column.take(rows).null_count for column in grid.columns):
+        return np.flatnonzero(inside | (blank & (not footer)))
+    if blank.any() and all(column.take(rows).null_count for column in grid.columns):
         # Where any cell can be blank, so can all of a case's. A run of them at the end is a sheet's padding.
-        blank = whole & ~used
         inside |= not footer and blank[~inside].sum() <= blank[inside].sum() + 1
         rows = np.union1d(rows, np.flatnonzero(blank & inside))
     if empty := rows[-1] - rows[0] + 1 - len(rows):
@@ -159,45 +166,12 @@ def _numbers(grid: Grid, rows: np.ndarray, j: int) -> np.ndarray:
 
 def _require_no_subtotals(grid: Grid, rows: np.ndarray, hints: Hints) -> None:
     for name, column in zip(grid.names[:2], grid.columns, strict=False):
-        marked = (
-            pc.match_substring_regex(column, _TOTAL).fill_null(False).to_numpy(zero_copy_only=False)[rows]
-        )
+        marked = pc.match_substring_regex(column, _TOTAL).fill_null(False).to_numpy(False)[rows]
         if not marked.any() or name in hints.text or (hints.footer == 0 and not marked[:-1].any()):
             continue
         figures = figure_columns(_cells(grid, rows[:HEAD], hints))
         if are_subtotals(marked, [_numbers(grid, rows, j) for j in figures]):
-            row = rows[marked][:1]
             raise ValueError(
-                f"row {grid.lines[row[0]]} ({listed(_cells(grid, row, hints)[0].values())}) is the total of "
-                f"other rows, and no case. Delete such rows from the file, or keep them with text=[{name!r}]."
+                f"{_row_named(grid, rows[marked][0], hints)} is the total of other rows, and no case. Delete "
+                f"such rows from the file, or keep them with text=[{name!r}]."
             )
-
-
-def _footer(grid: Grid, rows: np.ndarray, hints: Hints) -> int:
-    numbers = cache(partial(_numbers, grid, rows))
-    last = rows[-MARGIN:]
-    above = _cells(grid, rows[:-MARGIN][:HEAD], hints)
-    foot = Foot(_cells(grid, last, hints), grid.lines[last], above, numbers)
-    return footer_rows(foot, len(grid.columns), hints)
-
-
-def _require_whole(
-    grid: Grid,
-    cases: np.ndarray,
-    widths: np.ndarray,
-    reach: np.ndarray,
-    width: int,
-    spaced: bool,
-    hints: Hints,
-) -> None:
-    """A short row may have lost any of its cells, which moves the later ones into the wrong columns."""
-    short = np.flatnonzero((widths < width) & (reach > 1))
-    # Some programs never write the blanks at the end of a row.
-    habit = len(short) >= max(3, 0.05 * len(cases)) and (reach == widths).all() and not spaced
-    if len(short) and not habit:
-        row = cases[short[:1]]
-        raise ValueError(
-            f"row {grid.lines[row[0]]} ({listed(_cells(grid, row, hints)[0].values())}) has only "
-            f"{widths[short[0]]} of {width} cells (short rows in all: {len(short)}). If only their last "
-            "cells are absent, pass ragged=True; otherwise correct the file."
-        )

@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.files.hints import Hints, listed
+from bayesimpute.files.hints import Hints
 from bayesimpute.files.rows import (
     MARGIN,
     Cells,
@@ -19,6 +18,7 @@ from bayesimpute.files.rows import (
     words_in,
 )
 from bayesimpute.table.missing_codes import is_gap_word
+from bayesimpute.wording import cited
 
 _NUMBER = re.compile(r"[-+−($€£]*[\d.,\s']+([eE][-+]?\d+)?[)%]?")
 _YEAR = re.compile(r"(18|19|20)\d\d")
@@ -32,21 +32,13 @@ _SURVEY_SUBHEADS = {"Response", "Open-Ended Response"}
 _SURVEY_CAPTIONS = {"Start Date", "Response ID", "ResponseID", "Response Type", "Recorded Date"}
 
 
-class Header(NamedTuple):
-    """The columns' names and captions, and the position of the first row below them."""
-
-    names: list[str]
-    captions: list[str]
-    end: int
-
-
-def find_header(head: Sequence[Row], hints: Hints) -> Header:
-    """Find the header among the first rows."""
+def find_header(head: Sequence[Row], hints: Hints) -> tuple[list[str], list[str], int]:
+    """From the first rows: the columns' names and captions, and the position of the first row below them."""
     start = hints.skip or 0
     if not any(cell.strip() for row in head[start:] for cell in row):
         raise ValueError("it is empty." if not start else f"nothing is left after skip={start}.")
     if hints.names is not None:
-        return Header(list(hints.names), [], start + (hints.header or 0))
+        return list(hints.names), [], start + (hints.header or 0)
     text = [[" ".join(cell.split()) for cell in row] for row in head]
     rows = [filled(row, hints) for row in head]
     if hints.skip is None:
@@ -58,14 +50,14 @@ def find_header(head: Sequence[Row], hints: Hints) -> Header:
         start, depth = start - 1, 2
     if hints.skip is None and (above := [" ".join(row).strip() for row in text[:start] if any(row)]):
         hints.notes.append(
-            f"Row {start + 1} was taken as the header, and the text above it left out ({listed(above)}). "
+            f"Row {start + 1} was taken as the header, and the text above it left out ({cited(above)}). "
             "If that is wrong, give the number of rows above the header, as in skip=0."
         )
     if depth == 1 or start + 1 == len(text):
-        return Header(text[start], [], start + 1)
+        return text[start], [], start + 1
     if hints.header is None:
         hints.notes.append(f"Rows {start + 1} to {start + depth} were taken as the header.")
-    return Header(*_joined(text[start], text[start + 1]), start + depth)
+    return *_joined(text[start], text[start + 1]), start + depth
 
 
 def _likeliest_header(text: Sequence[Row], rows: Sequence[Cells], first: bool) -> int:
@@ -110,19 +102,11 @@ def _require_names(row: Cells, below: Sequence[Cells], start: int) -> None:
     labels = row.keys() - figures
     alike = sum(map(is_value, labels))
     if (alike or not _are_numbered_names(cells, below, bool(labels))) if cells else 2 * alike > len(labels):
+        commas = " If it is one column with decimal commas, pass sep=';'." * (len(cells) == len(row) == 2)
         raise ValueError(
-            f"row {start + 1} holds values ({listed(row.values())}) where column names should be. Name the "
-            f"columns with names=[...], or pass skip={start} if this row is the header."
-            + (
-                " If it is one column with decimal commas, pass sep=';'."
-                if len(cells) == len(row) == 2
-                else ""
-            )
+            f"row {start + 1} holds values ({cited(row.values())}) where column names should be. Name the "
+            f"columns with names=[...], or pass skip={start} if this row is the header.{commas}"
         )
-
-
-def _has_letter(cell: str) -> bool:
-    return any(map(str.isalpha, cell))
 
 
 def _are_numbered_names(cells: Cells, below: Sequence[Cells], beside_words: bool) -> bool:
@@ -193,16 +177,13 @@ def _is_caption(names: Row, rows: Sequence[Cells], start: int, depth: int) -> bo
     # A name could be a case's. A level that no other row has, beside words for every number, could not.
     texts = [columns[j] for j in row if j not in figures]
     foreign = not texts or any(4 * len(set(column)) < len(column) for column in texts)
-    if (
-        units
-        or (foreign and len(set(words)) == len(figures) > 2)
-        or (len(set(words)) > 1 and not always <= set(row))
-    ):
+    all_words = foreign and len(set(words)) == len(figures) > 2
+    if units or all_words or (len(set(words)) > 1 and not always <= set(row)):
         return True
     levelled = [j for j, column in columns.items() if 4 * len(set(column)) < len(column)]
-    if (any(map(_has_letter, words)) and 2 * len(words) >= len(figures)) or len(levelled) > 1:
+    if (any(map(str.isalpha, "".join(words))) and 2 * len(words) >= len(figures)) or len(levelled) > 1:
         raise ValueError(
-            f"row {start + depth + 1} ({listed(row.values())}) may be part of the header, or a case. Pass "
+            f"row {start + depth + 1} ({cited(row.values())}) may be part of the header, or a case. Pass "
             f"header={depth + 1} to take it as header, or header={depth} to keep it as a case."
         )
     return False

@@ -1,6 +1,6 @@
 """What the user said about a file, and what the reader has to say back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -30,12 +30,6 @@ class Hints:
     @cached_property
     def gaps(self) -> set[str]:
         return {*GAP_SPELLINGS, *self.missing}
-
-
-def listed(values: Iterable[object], limit: int = 4) -> str:
-    """Quote the first few values for a message."""
-    shown = [repr(value[:40] if isinstance(value, str) else value) for value in values]
-    return ", ".join(shown[:limit]) + (f" and {len(shown) - limit} more" if len(shown) > limit else "")
 
 
 def spelt(code: object) -> str:

@@ -54,11 +54,10 @@ def read_labelled(path: Path, encoding: str | None, catalog: Path | None, hints:
             levels = pd.Categorical(column, list(codes.values()), ordered).rename_categories(list(codes))
             column = pd.Series(levels, name=name)
         columns[name] = without_codes(column, hints) if codes else column
-        label = meta.column_names_to_labels.get(name) or ""
+        label = meta.column_names_to_labels.get(name)
+        label = label if label and label != name else ""
         unit = forms[name] if times is not None and suffix == ".dta" else ""
-        book[name] = Entry(
-            label if label != name else "", labels if numeric or codes else {}, codes, kept, unit
-        )
+        book[name] = Entry(label, labels if numeric or codes else {}, codes, kept, unit)
     frame = pd.DataFrame(columns)
     codebook.attach(frame, book)
     return shapes.restore(frame, {name: shape for name, shape in known.items() if name not in hints.text})
@@ -99,10 +98,8 @@ def _restore_letters(frame: pd.DataFrame, meta: Any, path: Path) -> None:
     edges = np.cumsum([0, *(meta.variable_storage_width[name] for name in frame.columns)])
     rows = np.frombuffer(content, np.uint8, len(frame) * edges[-1], start).reshape(len(frame), edges[-1])
     for name, edge in zip(frame.columns, edges, strict=False):
-        if (
-            frame[name].dtype.kind == "f"
-            and (tagged := frame[name].isna() & (rows[:, edge] >= ord("A"))).any()
-        ):
+        tagged = frame[name].isna() & (rows[:, edge] >= ord("A"))
+        if frame[name].dtype.kind == "f" and tagged.any():
             letters = pd.Series(rows[:, edge]).map(chr).astype(object)
             frame[name] = frame[name].astype(object).mask(tagged, letters)
 
@@ -176,22 +173,15 @@ def _is_scale(codes: list[Any], labels: dict[Code, str]) -> bool:
     unnamed = [code for code in codes if labels.get(code, spelt(code)).strip() in ("", spelt(code))]
     if not unnamed:
         return False
-    named = [
-        code
-        for code in sorted(set(codes) - set(unnamed))
-        if not is_gap_word(labels[code]) and not code < 0 <= unnamed[0]
-    ]
+    answers = [code for code in sorted(set(codes) - set(unnamed)) if not is_gap_word(labels[code])]
+    named = [code for code in answers if not code < 0 <= unnamed[0]]
     if len(named) <= len(unnamed):
         return True
-    return (
-        named[0] < unnamed[0]
-        and named[-1] > unnamed[-1]
-        and named[1:-1] in ([], [(named[0] + named[-1]) / 2])
-    )
+    low, *inner, high = named
+    return low < unnamed[0] and high > unnamed[-1] and inner in ([], [(low + high) / 2])
 
 
 def _have_order(codes: dict[str, Code]) -> bool:
     """The alphabet does not order H, L and M."""
     text = [code for code in codes.values() if isinstance(code, str)]
-    counted = all(len(code) == 1 for code in text) and (np.diff([ord(code) for code in text]) == 1).all()
-    return bool(counted)
+    return all(len(code) == 1 for code in text) and all(np.diff([ord(code) for code in text]) == 1)

@@ -4,7 +4,6 @@ import io
 import re
 import struct
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +13,9 @@ import pandas as pd
 
 from bayesimpute.files import clocks, shapes
 from bayesimpute.files.extras import require
-from bayesimpute.files.hints import listed
 from bayesimpute.table import codebook
 from bayesimpute.table.codebook import Code, Entry
+from bayesimpute.wording import cited
 
 _STATA_WORDS = {
     *("_all", "_b", "_coef", "_cons", "_n", "_N", "_pi", "_pred", "_rc", "_se", "_skip", "byte", "double"),
@@ -34,9 +33,8 @@ def plain_values(column: pd.Series) -> pd.Series:
     if column.dtype == object or isinstance(column.dtype, pd.CategoricalDtype):
         values = column.astype(object)
         if pd.api.types.infer_dtype(values) == "integer":  # by way of floats, they would lose digits
-            return pd.Series(
-                pd.array(values.where(column.notna(), None).tolist()), column.index, name=column.name
-            )
+            whole = pd.array(values.where(column.notna(), None).tolist())
+            return pd.Series(whole, column.index, name=column.name)
         return values.convert_dtypes()
     return column
 
@@ -51,10 +49,10 @@ class Stored(NamedTuple):
 
 def _stored(column: pd.Series, entry: Entry, cases: int, longest_label: int, text_codes: bool) -> Stored:
     values = plain_values(column)
-    shape = shapes.describe(column.to_frame("")).get("", {})
-    if values.dtype.kind == "M":
-        return Stored(values if values.dt.tz is None else values.dt.tz_convert(None), {}, {})
-    if values.dtype.kind == "m":
+    shape = shapes.shape_of(column)
+    if values.dtype.kind == "M" and values.dt.tz is not None:
+        values = values.dt.tz_convert(None)
+    if values.dtype.kind in "mM":
         return Stored(values, {}, {})
     if values.dtype.kind in "iu" and ((values > 2**53) | (values < -(2**53))).any():
         return Stored(_as_text(values), {}, shape or {"type": "integer"})
@@ -104,7 +102,7 @@ def _legal_names(names: list[str], length: int, reserved: set[str], start: str) 
     def tidy(name: str) -> str:
         name = name if re.fullmatch(r"\w+", name) else re.sub(r"\W+", "_", name).strip("_")
         name = name if re.match(start, name) and not {name, name.lower()} & reserved else f"v_{name}"
-        return name.encode()[:length].decode(errors="ignore")
+        return _cut(name, length)
 
     legal: dict[str, str] = {}
     used: set[str] = set()
@@ -113,27 +111,22 @@ def _legal_names(names: list[str], length: int, reserved: set[str], start: str) 
         new, count = tidy(name), 1
         while new.lower() in used:
             count += 1
-            new = f"{tidy(name).encode()[: length - 6].decode(errors='ignore')}_{count}"
+            new = f"{_cut(tidy(name), length - 6)}_{count}"
         legal[name] = new
         used.add(new.lower())
     if changed := [f"{name} -> {new}" for name, new in legal.items() if name != new]:
         warnings.warn(
-            f"Some column names are not allowed in this format and were changed: {listed(changed, 10)}. "
+            f"Some column names are not allowed in this format and were changed: {cited(changed, 10)}. "
             "A column with no variable label has its full name as one.",
-            stacklevel=6,
+            stacklevel=5,
         )
     return [legal[name] for name in names]
 
 
-def _prepare(
-    stack: pd.DataFrame, original: pd.DataFrame, names: list[str], longest_label: int, text_codes: bool
-) -> Iterator[tuple[str, Stored, Entry]]:
-    book = codebook.entries(original)
-    for name, (old, column) in zip(names, stack.items(), strict=True):
-        entry = book.get(old, Entry())
-        if name != old and not entry.label:
-            entry = replace(entry, label=str(old))
-        yield name, _stored(column, entry, len(original), longest_label, text_codes), entry
+def _entry(original: pd.DataFrame, old: str, name: str) -> Entry:
+    """A column's description. If its name was changed, the old one serves as its label."""
+    entry = codebook.entry(original, old) if old in original else Entry()
+    return replace(entry, label=old) if name != old and not entry.label else entry
 
 
 def _cut(text: str, size: int) -> str:
@@ -144,8 +137,9 @@ def write_stata(stack: pd.DataFrame, original: pd.DataFrame, path: Path) -> None
     """Write a Stata 14 file."""
     names = _legal_names(list(stack.columns), 32, _STATA_WORDS, r"[^\W\d]")
     columns, labels, captions, formats, known = {}, {}, {}, {}, {}
-    for old, (name, stored, entry) in zip(stack, _prepare(stack, original, names, 1000, False), strict=True):
-        values, shape = stored.values, stored.shape
+    for old, name in zip(stack, names, strict=True):
+        entry = _entry(original, old, name)
+        values, given, shape = _stored(stack[old], entry, len(original), longest_label=1000, text_codes=False)
         if values.dtype.kind == "M":
             observed = plain_values(original[old]) if old in original else values
             values, formats[name] = clocks.to_stata(values, observed, entry.unit)
@@ -153,15 +147,13 @@ def write_stata(stack: pd.DataFrame, original: pd.DataFrame, path: Path) -> None
             values, formats[name] = values / pd.Timedelta(1, "ms"), entry.unit
         elif values.dtype.kind == "m":
             values, shape = values.dt.total_seconds(), {"type": "seconds"}
-        held = {key: text for code, text in stored.labels.items() if (key := _stata_code(code)) is not None}
-        if len(held) < len(stored.labels):
-            shape = shape | {
-                "labels": [pair for pair in stored.labels.items() if not isinstance(pair[0], str)]
-            }
+        held = {key: text for code, text in given.items() if (key := _stata_code(code)) is not None}
+        if len(held) < len(given):
+            shape = shape | {"labels": [pair for pair in given.items() if not isinstance(pair[0], str)]}
             warnings.warn(
                 f"Stata labels only whole numbers of up to nine digits. The other codes of {name!r} are "
                 "written unchanged, with their labels in the file's notes.",
-                stacklevel=5,
+                stacklevel=4,
             )
         columns[name], captions[name] = values, entry.label[:80]
         if held:
@@ -205,8 +197,10 @@ def write_spss(stack: pd.DataFrame, original: pd.DataFrame, path: Path) -> None:
     readstat = require("pyreadstat", "Writing an SPSS file")
     names = _legal_names(list(stack.columns), 64, _SPSS_WORDS, r"[^\W\d_]")
     columns, labels, captions, formats, measures, known = {}, {}, {}, {}, {}, {}
-    for old, (name, stored, entry) in zip(stack, _prepare(stack, original, names, 120, True), strict=True):
-        values, seen = stored.values, stored.values.dropna()
+    for old, name in zip(stack, names, strict=True):
+        entry = _entry(original, old, name)
+        values, given, shape = _stored(stack[old], entry, len(original), longest_label=120, text_codes=True)
+        seen = values.dropna()
         # pyreadstat writes wrong dates for some of pandas' time units, so it gets SPSS's own seconds.
         if values.dtype.kind == "M":
             values = (values.to_numpy("datetime64[us]") - clocks.SPSS_EPOCH) / np.timedelta64(1, "s")
@@ -216,18 +210,14 @@ def write_spss(stack: pd.DataFrame, original: pd.DataFrame, path: Path) -> None:
         elif values.dtype.kind == "f" and (seen % 1 == 0).all():
             formats[name] = "F12.0" if (seen.abs() < 1e11).all() else "F18.0"
         text = values.dtype == object
-        held = {
-            code: _cut(label, 120) for code, label in stored.labels.items() if isinstance(code, str) == text
-        }
-        levelled = (
-            text or stored.shape or entry.codes or (held and not entry.labels) or stack[old].dtype.kind == "b"
-        )
-        measures[name] = "ordinal" if stored.shape.get("ordered") else "nominal" if levelled else "scale"
+        held = {code: _cut(label, 120) for code, label in given.items() if isinstance(code, str) == text}
+        levelled = text or shape or entry.codes or (held and not entry.labels) or stack[old].dtype.kind == "b"
+        measures[name] = "ordinal" if shape.get("ordered") else "nominal" if levelled else "scale"
         columns[name], captions[name] = values, _cut(entry.label, 255) or None
         if held:
             labels[name] = held
-        if stored.shape:
-            known[name] = stored.shape
+        if shape:
+            known[name] = shape
     readstat.write_sav(
         pd.DataFrame(columns),
         str(path),

@@ -66,17 +66,14 @@ def write_parquet(blocks: Iterator[pd.DataFrame], original: pd.DataFrame, path: 
     if known:
         attrs[shapes.MARK] = "".join(shapes.pieces(known, 2**31))
     worded = shapes.worded(known)
-    tables = (
-        to_arrow(
-            block.assign(
-                **{name: block[name].astype("category").cat.rename_categories(str) for name in worded}
-            )
-        )
-        for block in blocks
-    )
-    first = next(tables)
+
+    def converted(block: pd.DataFrame) -> pa.Table:
+        text = {name: block[name].astype("category").cat.rename_categories(str) for name in worded}
+        return to_arrow(block.assign(**text))
+
+    first = converted(next(blocks))
     schema = first.schema.with_metadata(first.schema.metadata | {b"PANDAS_ATTRS": json.dumps(attrs)})
     with pyarrow.parquet.ParquetWriter(path, schema) as writer:
         writer.write_table(first)
-        for table in tables:
-            writer.write_table(table.cast(schema))
+        for block in blocks:
+            writer.write_table(converted(block).cast(schema))

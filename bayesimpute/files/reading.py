@@ -1,6 +1,7 @@
 """`read`: one entry point for every kind of file."""
 
 import os
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,9 +11,10 @@ import pandas as pd
 from bayesimpute.files import labelled
 from bayesimpute.files.cells import to_frame
 from bayesimpute.files.grid import find_table
-from bayesimpute.files.hints import Hints, listed, spelt
+from bayesimpute.files.hints import Hints, spelt
 from bayesimpute.files.parquet import read_parquet
 from bayesimpute.files.workbook import read_workbook
+from bayesimpute.wording import cited
 
 _TEXT = {".csv": "\t;|,", ".tsv": "\t;|,", ".tab": "\t;|,", ".txt": "\t;|, ", ".dat": "\t;|, "}
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -115,11 +117,14 @@ def read(
     gaps = [str(code) for code in codes]
     hints = Hints(gaps, kept, choices, decimal, dayfirst, first_year, skip, header, footer, ragged, names)
     try:
-        frame = _by_format(file, hints, sheet, sep, encoding, None if catalog is None else Path(catalog))
+        if file.suffix.lower() in labelled.READERS and not file.is_dir():
+            frame = labelled.read_labelled(file, encoding, None if catalog is None else Path(catalog), hints)
+        else:
+            frame = _read_unlabelled(file, sheet, sep, encoding, hints)
+            for name in frame.columns if gaps else ():
+                frame[name] = labelled.without_codes(frame[name], hints)
         if unknown := [name for name in kept if name not in frame.columns]:
-            raise ValueError(
-                f"text= names {listed(unknown)}, but the columns are {listed(frame.columns, 20)}."
-            )
+            raise ValueError(f"text= names {cited(unknown)}, but the columns are {cited(frame.columns, 20)}.")
     except (ValueError, LookupError) as error:
         raise ValueError(f"Cannot read {file.name}: {error}") from None
     if notes := hints.notes:
@@ -127,21 +132,14 @@ def read(
     return frame
 
 
-def _by_format(
-    file: Path,
-    hints: Hints,
-    sheet: str | int | None,
-    sep: str | None,
-    encoding: str | None,
-    catalog: Path | None,
+def _read_unlabelled(
+    file: Path, sheet: str | int | None, sep: str | None, encoding: str | None, hints: Hints
 ) -> pd.DataFrame:
     suffix = file.suffix.lower()
     if suffix in _PARQUET or file.is_dir():
-        return _without_codes(read_parquet(file), hints)
-    if suffix in labelled.READERS:
-        return labelled.read_labelled(file, encoding, catalog, hints)
+        return read_parquet(file)
     if suffix in _WORKBOOKS:
-        return _without_codes(read_workbook(file, sheet, hints), hints)
+        return read_workbook(file, sheet, hints)
     if suffix in (".gz", ".bz2", ".zst"):
         suffix = Path(file.stem).suffix.lower()
     if suffix not in _TEXT and sep is None:
@@ -154,13 +152,9 @@ def _by_format(
 
     content = delimited.decode(file, encoding, hints)
     sep = sep or delimited.find_separator(content, _TEXT[suffix])
-    grid = find_table(delimited.split(content, sep), hints, delimited.quotes_row_labels(content), sep == " ")
+    # R's `write.table` opens the second line with the quoted label of a row.
+    row_labels = bool(re.match(rb'[^\r\n]*[\r\n]+"', content))
+    grid = find_table(delimited.split(content, sep), hints, row_labels, sep == " ")
     del content
     # Semicolons are what spreadsheets write in the countries that use a decimal comma.
-    return _without_codes(to_frame(grid, hints, None if sep == ";" else ".", set()), hints)
-
-
-def _without_codes(frame: pd.DataFrame, hints: Hints) -> pd.DataFrame:
-    for name in frame.columns if hints.missing else ():
-        frame[name] = labelled.without_codes(frame[name], hints)
-    return frame
+    return to_frame(grid, hints, None if sep == ";" else ".", set())

@@ -11,25 +11,18 @@ MARK = "bayesimpute"
 Shapes = dict[str, dict[str, Any]]
 
 
-def levels_of(column: pd.Series) -> list[Any] | None:
-    """A categorical column's levels as they are written: numbers, or else text."""
-    if not isinstance(column.dtype, pd.CategoricalDtype) or column.cat.categories.inferred_type == "boolean":
-        return None
-    levels = column.cat.categories
-    if levels.dtype.kind in "mM":
-        return None
+def shape_of(column: pd.Series) -> dict[str, Any]:
+    """A categorical column's order, and its levels as they are written: numbers, or else text."""
+    levels = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else pd.Index([])
+    if levels.empty or levels.inferred_type == "boolean" or levels.dtype.kind in "mM":
+        return {}
     exact = levels.dtype.kind == "f" or (levels.dtype.kind in "iu" and all(abs(n) < 10**15 for n in levels))
-    return levels.tolist() if exact else [str(level) for level in levels]
+    return {"levels": levels.tolist() if exact else [*map(str, levels)], "ordered": bool(column.cat.ordered)}
 
 
 def describe(table: pd.DataFrame) -> Shapes:
-    """The levels of each categorical column."""
-    found = {str(name): (levels_of(column), column) for name, column in table.items()}
-    return {
-        name: {"levels": levels, "ordered": bool(column.cat.ordered)}
-        for name, (levels, column) in found.items()
-        if levels
-    }
+    """The shape of each column that has one."""
+    return {str(name): shape for name, column in table.items() if (shape := shape_of(column))}
 
 
 def pieces(shapes: Shapes, length: int) -> list[str]:

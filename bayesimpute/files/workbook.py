@@ -11,8 +11,9 @@ import pyarrow as pa
 from bayesimpute.files import cells, shapes
 from bayesimpute.files.extras import require
 from bayesimpute.files.grid import ROWS, find_table
-from bayesimpute.files.hints import GAP_SPELLINGS, Hints, listed, spelt
+from bayesimpute.files.hints import GAP_SPELLINGS, Hints, spelt
 from bayesimpute.files.rows import MARGIN
+from bayesimpute.wording import cited
 
 # "Patient info" and "Key variables" are names for the cases, so the vaguer words count only on their own.
 _ABOUT = re.compile(
@@ -33,10 +34,10 @@ def read_workbook(path: Path, sheet: str | int | None, hints: Hints) -> pd.DataF
             book = calamine.CalamineWorkbook.from_filelike(file)
         page = _choose(book, sheet, merges, hints)
         rows = page.to_python(skip_empty_area=False, preserve_errors=True)
-        own = [
-            book.get_sheet_by_name(n, load_merged_cells=False) for n in book.sheet_names if n == shapes.MARK
-        ]
-        known = shapes.parse("".join(str(row[0]) for other in own for row in other.to_python()))
+        note = []
+        if shapes.MARK in book.sheet_names:
+            note = book.get_sheet_by_name(shapes.MARK, load_merged_cells=False).to_python()
+        known = shapes.parse("".join(str(row[0]) for row in note))
     except calamine.CalamineError as error:
         raise ValueError(f"it is empty, damaged, locked by a password or no workbook ({error}).") from None
     _restore_durations(rows)
@@ -52,11 +53,13 @@ def read_workbook(path: Path, sheet: str | int | None, hints: Hints) -> pd.DataF
     hints.text = [*hints.text, *(name for name in shapes.worded(known) if name in header)]
     grid = find_table(pa.array(text, ROWS), hints)
     body = [rows[line - 1] for line in grid.lines]
-    fractions = {j for row in body for j, cell in enumerate(row) if type(cell) is float and cell % 1}
-    stored = {name for name, j in zip(grid.names, grid.positions, strict=True) if j in fractions}
+    stored = set()
     for name, j in zip(grid.names, grid.positions, strict=True):
+        numbers = [row[j] for row in body if type(row[j]) is float]
+        if any(number % 1 for number in numbers):
+            stored.add(name)
         if name not in hints.text:
-            _require_digits(name, [row[j] for row in body if type(row[j]) is float])
+            _require_digits(name, numbers)
     return shapes.restore(cells.to_frame(grid, hints, ".", stored), known)
 
 
@@ -81,7 +84,7 @@ def _choose(book: Any, sheet: str | int | None, merged: bool, hints: Hints) -> A
         sheet = names[sheet]
     if sheet is not None:
         if sheet not in names:
-            raise ValueError(f"it has no sheet {sheet!r}. Its sheets are {listed(names, 20)}.")
+            raise ValueError(f"it has no sheet {sheet!r}. Its sheets are {cited(names, 20)}.")
         return book.get_sheet_by_name(sheet, load_merged_cells=merged)
     sheets = [s for s in book.sheets_metadata if s.typ == type(s.typ).WorkSheet and s.name != shapes.MARK]
     hidden = {s.name for s in sheets if s.visible != type(s.visible).Visible}
@@ -95,12 +98,12 @@ def _choose(book: Any, sheet: str | int | None, merged: bool, hints: Hints) -> A
         tables = pages
     if len(tables) > 1:
         raise ValueError(
-            f"the sheets {listed((page.name for page in tables), 20)} may each hold the cases. Name one, as "
+            f"the sheets {cited((page.name for page in tables), 20)} may each hold the cases. Name one, as "
             f"in sheet={tables[0].name!r}; to use several, read each and join them with pd.concat."
         )
     if others := [page.name for page in pages if page is not tables[0]]:
         hints.notes.append(
-            f"Sheet {tables[0].name!r} was read, and not {listed(others)}, which are hidden or look like "
+            f"Sheet {tables[0].name!r} was read, and not {cited(others)}, which are hidden or look like "
             f"notes. For another, pass sheet={others[0]!r}."
         )
     return tables[0]

@@ -3,7 +3,7 @@
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 from bayesimpute.files import for_r, packages, shapes
 from bayesimpute.files.atomic import check_destination, replacing
 from bayesimpute.files.extras import require
-from bayesimpute.files.hints import listed
 from bayesimpute.files.parquet import to_arrow, write_parquet
 from bayesimpute.table import codebook
+from bayesimpute.wording import cited
 
 
 class Layout(NamedTuple):
@@ -34,6 +34,7 @@ LAYOUTS = {
     "stata": Layout("_mj", "_mi", True),
     "spss": Layout("Imputation_", "Case_", True),
 }
+_SUFFIXES = (".csv", ".tsv", ".parquet", ".xlsx", ".dta", ".sav")
 _USUAL_LAYOUT = {".dta": "stata", ".sav": "spss"}
 _EXTRAS = {".xlsx": "xlsxwriter", ".sav": "pyreadstat"}
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_TEXT = 1_048_576, 16_384, 32_767
@@ -46,10 +47,10 @@ def check_output(
 ) -> Layout:
     """Return the layout for `path`, or raise if `m` tables of `rows` rows cannot be written there."""
     suffix = Path(path).suffix.lower()
-    if suffix not in _WRITERS:
-        raise ValueError(f"Cannot write {Path(path).name}: use one of the extensions {' '.join(_WRITERS)}.")
+    if suffix not in _SUFFIXES:
+        raise ValueError(f"Cannot write {Path(path).name}: use one of the extensions {' '.join(_SUFFIXES)}.")
     if layout is not None and layout not in LAYOUTS:
-        raise ValueError(f"The layout must be one of {listed(LAYOUTS)}, not {layout!r}.")
+        raise ValueError(f"The layout must be one of {cited(LAYOUTS)}, not {layout!r}.")
     check_destination(path)
     if suffix in _EXTRAS:
         require(_EXTRAS[suffix], f"Writing a {suffix} file")
@@ -91,8 +92,17 @@ def write(
     chosen = check_output(path, layout, len(original), len(tables))
     suffix = Path(path).suffix.lower()
     described = _described(original)
+    blocks = _blocks(described, tables, chosen)
     with replacing(path) as draft:
-        _WRITERS[suffix](_blocks(original, tables, chosen), described, draft, chosen)
+        if suffix == ".parquet":
+            write_parquet(blocks, described, draft)
+        elif suffix == ".xlsx":
+            _excel(blocks, described, draft)
+        elif suffix in (".dta", ".sav"):
+            writer = packages.write_stata if suffix == ".dta" else packages.write_spss
+            writer(pd.concat(blocks, ignore_index=True), described, draft)
+        else:
+            _text(blocks, draft, chosen)
     known = shapes.describe(described) if suffix in (".csv", ".tsv", ".xlsx") else {}
     if code := for_r.ordering_code(known, Path(path), chosen is LAYOUTS["mice"]):
         warnings.warn(
@@ -101,31 +111,24 @@ def write(
         )
 
 
-def _names(table: pd.DataFrame) -> list[str]:
-    names = [" ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in table.columns]
-    if len(set(names)) < len(names):
-        raise ValueError("Two columns have the same name once it is written as text. Rename one of them.")
-    return names
-
-
 def _described(original: pd.DataFrame) -> pd.DataFrame:
     """The incomplete table under the names that are written, with what still holds of its codebook."""
-    names = dict(zip(original.columns, _names(original), strict=True))
+    names = {name: " ".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in original}
+    if len(set(names.values())) < original.shape[1]:
+        raise ValueError("Two columns have the same name once it is written as text. Rename one of them.")
     described = original.set_axis(list(names.values()), axis=1)
     codebook.attach(described, {names[name]: entry for name, entry in codebook.entries(original).items()})
     return described
 
 
 def _blocks(original: pd.DataFrame, tables: Sequence[pd.DataFrame], layout: Layout) -> Iterator[pd.DataFrame]:
-    """Yield one table at a time, with text for column names, and its index among the columns."""
-    names = _names(original)
-    index = original.index
+    """Yield one table at a time, under the column names of `original`, with its index among the columns."""
+    names, index = list(original.columns), original.index
     keys = {layout.table: 0, layout.case: np.arange(1, len(index) + 1)}
     if any(index.names) or not index.equals(pd.RangeIndex(len(index))):
         for level, name in enumerate(index.names):
-            keys[_unused("index" if name is None else str(name), [*keys, *names])] = index.get_level_values(
-                level
-            )
+            free = _unused("index" if name is None else str(name), [*keys, *names])
+            keys[free] = index.get_level_values(level)
     if layout.with_original and (taken := [name for name in layout[:2] if name in names]):
         raise ValueError(f"This layout needs the column name {taken[0]!r} for itself. Rename that column.")
     front = pd.DataFrame({_unused(name, names): values for name, values in keys.items()})
@@ -155,7 +158,7 @@ def _spelt(column: pd.Series) -> pd.Series:
     return column
 
 
-def _text(blocks: Iterable[pd.DataFrame], original: pd.DataFrame, path: Path, layout: Layout) -> None:
+def _text(blocks: Iterable[pd.DataFrame], path: Path, layout: Layout) -> None:
     import pyarrow.csv
 
     sep = "\t" if path.suffix.lower() == ".tsv" else ","
@@ -188,17 +191,17 @@ def _check_text(table: pa.Table, layout: Layout) -> None:
                 formulas.append(name)
     if formulas:
         warnings.warn(
-            f"Text in {listed(formulas)} looks like a formula, and a text file cannot mark it as text. "
+            f"Text in {cited(formulas)} looks like a formula, and a text file cannot mark it as text. "
             "Write .xlsx if the file is to be opened in a spreadsheet.",
             stacklevel=5,
         )
 
 
-def _excel(blocks: Iterable[pd.DataFrame], original: pd.DataFrame, path: Path, layout: Layout) -> None:
-    xlsxwriter = require("xlsxwriter", "Writing a workbook")
-    with xlsxwriter.Workbook(
-        path, {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True}
-    ) as book:
+def _excel(blocks: Iterable[pd.DataFrame], original: pd.DataFrame, path: Path) -> None:
+    import xlsxwriter
+
+    options = {"constant_memory": True, "tmpdir": path.parent, "use_zip64": True}
+    with xlsxwriter.Workbook(path, options) as book:
         sheet = book.add_worksheet("imputations")
         sheet.freeze_panes(1, 0)
         styles = {kind: book.add_format({"num_format": form}) for kind, form in _EXCEL_TIMES.items()}
@@ -243,18 +246,3 @@ def _excel_cells(column: pd.Series) -> tuple[str, list[object]]:
         if any(cell and len(cell) > _EXCEL_TEXT for cell in cells):
             raise ValueError(f"Column {column.name!r} has text too long for Excel. Write .csv or .parquet.")
     return kind, cells
-
-
-def _stacked(writer: Callable[[pd.DataFrame, pd.DataFrame, Path], None]) -> "Writer":
-    return lambda blocks, original, path, _: writer(pd.concat(blocks, ignore_index=True), original, path)
-
-
-Writer = Callable[[Iterator[pd.DataFrame], pd.DataFrame, Path, Layout], None]
-_WRITERS: dict[str, Writer] = {
-    ".csv": _text,
-    ".tsv": _text,
-    ".parquet": lambda blocks, original, path, _: write_parquet(blocks, original, path),
-    ".xlsx": _excel,
-    ".dta": _stacked(packages.write_stata),
-    ".sav": _stacked(packages.write_spss),
-}

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable
 from typing import Any, NamedTuple
 
 from bayesimpute.formula.expressions import Expression, function_name
@@ -53,16 +53,3 @@ def meaning(expression: Expression) -> Hashable:
 
 def _is_factor(expression: Expression) -> bool:
     return any(function_name(node) in ("C", "factor") for node in ast.walk(expression.node))
-
-
-def file_notes(text: str, columns: Iterable[Hashable], numeric: Collection[Hashable] = ()) -> list[str]:
-    """A caution for tables from a file, which does not say what their imputation was told."""
-    formula = Formula.parse(text, columns)
-    parts = [*demands(formula, (), numeric).values(), *(["the clusters"] if formula.group else [])]
-    if not parts:
-        return []
-    return [
-        f"Unless the imputation was told of {', '.join(parts)}, these estimates can be biased, usually "
-        "towards zero. Impute with analysis= (--analysis), or pool a saved .nc result, which draws "
-        "compatible tables."
-    ]

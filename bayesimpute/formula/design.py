@@ -326,10 +326,8 @@ class Design:
                         "or free text has. Take it out of the formula, or make it numeric."
                     )
             else:
-                keys[factor], suffixes[factor] = (
-                    f"x{i}",
-                    list(range(value.shape[1])) if value.ndim > 1 else [],
-                )
+                keys[factor] = f"x{i}"
+                suffixes[factor] = list(range(value.shape[1])) if value.ndim > 1 else []
 
         named = {term.label: tuple(keys[f] for f in term.factors) for term in terms}
         widths = {key: len(suffixes[factor]) or 1 for factor, key in keys.items()}
@@ -344,9 +342,8 @@ class Design:
                 factors = tuple((f, product[keys[f]]) for f in term.factors if keys[f] in product)
                 names = [""]
                 for f, reduced in factors:
-                    own = [f"{f.label}[{'T.' * reduced}{s}]" for s in suffixes[f][int(reduced) :]] or [
-                        f.label
-                    ]
+                    own = [f"{f.label}[{'T.' * reduced}{s}]" for s in suffixes[f][int(reduced) :]]
+                    own = own or [f.label]
                     names = [f"{before}:{name}" if before else name for name in own for before in names]
                 start = len(self.names)
                 self.names += names

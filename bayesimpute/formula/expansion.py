@@ -61,15 +61,9 @@ class _Limited(DefaultOperatorResolver):
     @property
     def operators(self) -> list[Any]:
         own = {":": _interact, "*": _cross, "**": _power}
-        return [
-            Operator(
-                usual.symbol,
-                arity=2,
-                precedence=usual.precedence,
-                associativity=usual.associativity,
-                to_terms=own[usual.symbol],
-            )
-            if usual.symbol in own
-            else usual
-            for usual in super().operators
-        ]
+        operators = list(super().operators)
+        for i, usual in enumerate(operators):
+            if usual.symbol in own:
+                binding = {"precedence": usual.precedence, "associativity": usual.associativity}
+                operators[i] = Operator(usual.symbol, arity=2, to_terms=own[usual.symbol], **binding)
+        return operators

@@ -4,7 +4,9 @@ import ast
 import operator
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from difflib import get_close_matches
 from functools import reduce
+from keyword import iskeyword
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +24,7 @@ _PLAIN: dict[str, tuple[Callable[..., Any], int]] = {
     "clip": (np.clip, 3),
 }
 _FACTORS = ("C", "factor", "as.factor")
+_LINEAR = ("I", "center", "scale", "standardize", *_FACTORS)
 _TREATMENTS = ("Treatment", "contr.treatment")
 FUNCTIONS = (*_PLAIN, *LEARNERS, "I", "cut", *_FACTORS, *_TREATMENTS)
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -82,8 +85,6 @@ def mask(text: str, columns: Sequence[Hashable]) -> str:
         if name is None:
             return token[0]
         if name not in slots:
-            from difflib import get_close_matches
-
             close = get_close_matches(name, slots, 1, 0.5)
             raise ValueError(
                 f"The table has no column {name!r}."
@@ -93,6 +94,12 @@ def mask(text: str, columns: Sequence[Hashable]) -> str:
         return slots[name]
 
     return _TOKEN.sub(replace, text)
+
+
+def quoted(name: Hashable) -> str:
+    """A column's name as a formula writes it."""
+    text = str(name)
+    return text if text.isidentifier() and not iskeyword(text) else f"`{text}`"
 
 
 def unmask(text: str, columns: Sequence[Hashable]) -> str:
@@ -239,16 +246,12 @@ class Expression:
             case ast.Name() | ast.Constant():
                 return True
             case ast.Call(args=[first, *_]):
-                return self._calls[node] in ("I", "center", "scale", "standardize", *_FACTORS) and (
-                    self._is_linear(first)
-                )
-            case ast.UnaryOp(ast.USub() | ast.UAdd(), inner):
+                return self._calls[node] in _LINEAR and self._is_linear(first)
+            case ast.UnaryOp(ast.USub() | ast.UAdd(), inner) | ast.BinOp(ast.Constant(), ast.Mult(), inner):
                 return self._is_linear(inner)
             case ast.BinOp(left, ast.Add() | ast.Sub(), right):
                 return self._is_linear(left) and self._is_linear(right)
             case ast.BinOp(inner, ast.Mult() | ast.Div(), ast.Constant()):
-                return self._is_linear(inner)
-            case ast.BinOp(ast.Constant(), ast.Mult(), inner):
                 return self._is_linear(inner)
         return False
 

@@ -13,6 +13,7 @@ from bayesimpute.formula.expressions import Expression, function_name, mask, unm
 
 _RANDOM_INTERCEPT = re.compile(r"\(\s*1\s+or\s+(_c\d+_)\s*\)")
 _WIDEST_BASIS = 100
+_LINKS = {"linear": "identity", "logistic": "logit", "poisson": "log"}
 _FAMILIES = {
     "linear": ("gaussian", "normal", "ols", "lm"),
     "logistic": ("binomial", "logit", "bernoulli", "binary"),
@@ -28,11 +29,9 @@ def family_name(family: object) -> str:
     """The name used here for a family in any usual spelling, or for a statsmodels family."""
     word = family if isinstance(family, str) else getattr(family, "__name__", type(family).__name__)
     link = type(getattr(family, "link", None)).__name__.lower()
+    linkless = isinstance(family, str | type) or link == "nonetype"
     for name, spellings in _FAMILIES.items():
-        usual = {"linear": "identity", "logistic": "logit", "poisson": "log"}.get(name)
-        if word.lower() in (name, *spellings) and (
-            link == usual or isinstance(family, str | type) or link == "nonetype"
-        ):
+        if word.lower() in (name, *spellings) and (linkless or link == _LINKS.get(name)):
             return name
     raise ValueError(
         f"Unknown family or link {family!r}. Choose from {', '.join(_FAMILIES)}, "
@@ -164,14 +163,12 @@ class Formula:
 
 
 def _limit_bases(expression: Expression) -> None:
-    for call in ast.walk(expression.node):
-        if isinstance(call, ast.Call) and function_name(call) in ("poly", "bs", "ns", "cr"):
-            sizes = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
-            numbers = [size.value for size in sizes if isinstance(size, ast.Constant)]
-            if any(isinstance(number, int | float) and number > _WIDEST_BASIS for number in numbers):
-                raise ValueError(
-                    f"{expression.label} passes the limit of {_WIDEST_BASIS} columns. Use fewer."
-                )
+    calls = (node for node in ast.walk(expression.node) if isinstance(node, ast.Call))
+    for call in (call for call in calls if function_name(call) in ("poly", "bs", "ns", "cr")):
+        sizes = [*call.args[1:], *(keyword.value for keyword in call.keywords)]
+        numbers = [size.value for size in sizes if isinstance(size, ast.Constant)]
+        if any(isinstance(number, int | float) and number > _WIDEST_BASIS for number in numbers):
+            raise ValueError(f"{expression.label} passes the limit of {_WIDEST_BASIS} columns. Use fewer.")
 
 
 def _python(source: str, names: Sequence[Hashable]) -> ast.expr:

@@ -68,15 +68,11 @@ def read_contrasts(contrasts: Any, terms: Sequence[Any]) -> tuple[list[Any], np.
     if isinstance(contrasts, pd.DataFrame):
         contrasts = dict(contrasts.fillna(0).iterrows())
     names = None
-    if isinstance(contrasts, str | pd.Series):
+    parts = contrasts.values() if isinstance(contrasts, Mapping) else contrasts
+    if isinstance(contrasts, str | pd.Series) or all(isinstance(x, int | float | np.number) for x in parts):
         contrasts = [contrasts]
     elif isinstance(contrasts, Mapping):
-        if all(isinstance(value, int | float | np.number) for value in contrasts.values()):
-            contrasts = [contrasts]
-        else:
-            names, contrasts = list(contrasts), list(contrasts.values())
-    elif all(isinstance(value, int | float | np.number) for value in contrasts):
-        contrasts = [contrasts]
+        names, contrasts = list(contrasts), parts
     labels, rows = zip(*(_row(contrast, terms) for contrast in contrasts), strict=True)
     matrix = np.array(rows)
     if not matrix[:, :-1].any(axis=1).all():

@@ -10,10 +10,11 @@ from scipy import special
 
 from bayesimpute.formula.design import floats_of, levels_of
 from bayesimpute.pooling import rules, sources
-from bayesimpute.pooling.display import listed, noted, p_text
+from bayesimpute.pooling.display import noted, p_text
 from bayesimpute.pooling.gaps import Gaps, count_gaps, differing_rows, require_completed
 from bayesimpute.pooling.model import Map
 from bayesimpute.table.frames import require_columns
+from bayesimpute.wording import listed
 
 _MOST_LEVELS = 30
 _OVERALL = "Overall"
@@ -97,16 +98,14 @@ def _describe(
             raise ValueError(f"Only some tables have rows with {by} = {new[0]!r}. Merge rare groups.")
         codes = np.array([*(groups.index(level) for level in seen.tolist()), -1])[own]
     with np.errstate(divide="ignore", invalid="ignore"):
-        return (
-            _by_group(codes, len(groups)),
-            count_gaps(table, [*styles, *([] if by is None else [by])]),
-            [
-                _categorical(table[name], codes, len(groups))
-                if style == "levels"
-                else _numeric(floats_of(table[name]), codes, len(groups), style == "median")
-                for name, style in styles.items()
-            ],
-        )
+        described = [
+            _categorical(table[name], codes, len(groups))
+            if style == "levels"
+            else _numeric(floats_of(table[name]), codes, len(groups), style == "median")
+            for name, style in styles.items()
+        ]
+    gaps = count_gaps(table, styles if by is None else [*styles, by])
+    return _by_group(codes, len(groups)), gaps, described
 
 
 def _pooled_p(tables: Sequence[_Description]) -> float:
@@ -232,12 +231,7 @@ def table_one(
     for (name, style), results in zip(styles.items(), zip(*described, strict=True), strict=True):
         pooled, smd = _pool_column(results, style, _distinct(first[name]) if style == "levels" else ())
         p = _pooled_p(results)
-        tests: list[Any] = [p, smd]
-        if text:
-            tests = [
-                p_text(p),
-                "" if np.isnan(smd) else f"{smd:.2f}",
-            ]
+        tests: list[Any] = [p_text(p), "" if np.isnan(smd) else f"{smd:.2f}"] if text else [p, smd]
         cells: dict[Any, Any] = {(k,): v for k, v in _as_text(pooled, style).items()} if text else pooled
         for i, (key, values) in enumerate(cells.items()):
             rows[(name, *key)] = [*values, *(blank if i else tests)]

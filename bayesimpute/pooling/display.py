@@ -19,11 +19,6 @@ def warn(messages: Iterable[str]) -> None:
         warnings.warn(message, UserWarning, stacklevel=level)
 
 
-def listed(names: Iterable[object], most: int = 8) -> str:
-    words = [str(name) for name in names]
-    return ", ".join(words[:most]) + (f" and {len(words) - most} more" if len(words) > most else "")
-
-
 def notes_text(notes: Iterable[str]) -> str:
     return "".join("\n" + fill(f"Note: {note}", 100, subsequent_indent="  ") for note in notes)
 
@@ -59,13 +54,9 @@ def p_text(p: float) -> str:
     return "" if pd.isna(p) else "<0.001" if p < 0.001 else f"{p:.3f}"
 
 
-def _degrees(df: float) -> str:
-    return f"{df:.1f}" if df < 1e5 else ">1e5"
-
-
 def rounded(summary: pd.DataFrame) -> pd.DataFrame:
     """A summary as text, to the digits that are worth reading."""
-    formats = {"p": p_text, "df": _degrees, "fmi": "{:.2f}".format, "r_hat": "{:.3f}".format}
-    formats |= {"mc_error": "{:.2g}".format, "ess": "{:.0f}".format}
+    formats = {"p": p_text, "df": lambda df: f"{df:.1f}" if df < 1e5 else ">1e5", "fmi": "{:.2f}".format}
+    formats |= {"r_hat": "{:.3f}".format, "mc_error": "{:.2g}".format, "ess": "{:.0f}".format}
     columns = {name: summary[name].map(formats.get(name, "{:.4g}".format)) for name in summary.columns}
     return pd.DataFrame(columns).rename_axis(index=None)

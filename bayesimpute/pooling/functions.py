@@ -9,10 +9,10 @@ import pandas as pd
 from bayesimpute.analysis.fits import Fit, named_estimates, plain
 from bayesimpute.analysis.libraries import lifelines_fit, marginal_effects, statsmodels_fit
 from bayesimpute.analysis.statements import Statement, statement
-from bayesimpute.pooling.display import listed
 from bayesimpute.pooling.gaps import Gaps, count_gaps, require_completed, unfilled
 from bayesimpute.pooling.posterior import Trace, read_trace
 from bayesimpute.table.frames import as_frame, is_frame, is_polars
+from bayesimpute.wording import listed
 
 
 def read_result(result: Any, var_names: Sequence[str] | None = None) -> Fit | Trace:
@@ -69,7 +69,8 @@ class Function(NamedTuple):
 
     def gap_warnings(self, tables: Sequence[Any], analysed: Sequence[Analysed]) -> list[str]:
         """Refuse a table that is not completed, and remark on other gaps, if the function reads them."""
-        gaps = [one.gaps if _may_lose_rows(one) else {} for one in analysed]
+        # A fit that counts every row of its table has lost none to gaps.
+        gaps = [one.gaps if getattr(one.result, "rows", None) != one.rows else {} for one in analysed]
         uneven, harmless = unfilled([one.gaps for one in analysed]), set()
         for k, own in enumerate(gaps):
             names = [name for name in uneven if name in own and name not in harmless]
@@ -108,10 +109,6 @@ class Function(NamedTuple):
 
 def same_estimates(one: Fit | Trace, other: Fit | Trace) -> bool:
     return isinstance(one, Fit) and isinstance(other, Fit) and np.array_equal(one.estimate, other.estimate)
-
-
-def _may_lose_rows(analysed: Analysed) -> bool:
-    return getattr(analysed.result, "rows", None) != analysed.rows
 
 
 def _gaps(table: Any) -> Gaps:

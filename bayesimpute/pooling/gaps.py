@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 import pandas as pd
 
-from bayesimpute.pooling.display import listed
+from bayesimpute.wording import listed
 
 Gaps = Mapping[Hashable, int]
 

@@ -12,8 +12,8 @@ from bayesimpute.analysis.fits import Fit, allowing_for_dispersion
 from bayesimpute.analysis.regression import DivergenceError, Regression, log_likelihood, regress
 from bayesimpute.formula.design import Design, Response
 from bayesimpute.pooling import rules
-from bayesimpute.pooling.display import listed
 from bayesimpute.pooling.gaps import Gaps, count_gaps, left_out, require_completed
+from bayesimpute.wording import listed
 
 Map = Callable[[Callable[[Any], Any], Any], Iterable[Any]]
 TITLES = {
@@ -43,7 +43,8 @@ def model_arrays(design: Design, table: pd.DataFrame) -> tuple[np.ndarray, Respo
     """One table's checked model matrix and response, and the gaps that cost it rows."""
     arrays, gappy = design.complete_rows(design.encode(table))
     x, response, formula = design.matrix(arrays), design.response(arrays), design.formula
-    checks = [(formula.outcome[-1].label, response.y), ("The offset", response.offset)]
+    outcome = formula.outcome[-1].label
+    checks = [(outcome, response.y), ("The offset", response.offset)]
     checks += [("The time", clock) for clock in (response.time, response.entry) if clock is not None]
     if not np.isfinite(x).all():
         checks += zip(design.names, x.T, strict=True)
@@ -53,16 +54,15 @@ def model_arrays(design: Design, table: pd.DataFrame) -> tuple[np.ndarray, Respo
                 f"{label} is not finite in {bad} rows. If imputed values fall outside a function's domain, "
                 "impute with bi.Column(bounds=...); if observed ones do, change the formula."
             )
-    label = formula.outcome[-1].label
     if design.family == "poisson" and ((response.y < 0).any() or not response.y.any()):
-        raise ValueError(f"A Poisson model needs counts, and {label} is negative or always zero.")
+        raise ValueError(f"A Poisson model needs counts, and {outcome} is negative or always zero.")
     if response.time is not None and response.entry is not None and (response.entry >= response.time).any():
         raise ValueError("In Surv(entry, time, event), each entry must come before its time.")
     if design.outcome_levels:
         counts = np.bincount(response.y, minlength=len(design.outcome_levels))
         if not counts[formula.survival :].all():
             absent = design.outcome_levels[-1 if formula.survival else int(counts.argmin())]
-            raise ValueError(f"In one table no row has {label} = {absent!r}. Merge rare levels.")
+            raise ValueError(f"In one table no row has {outcome} = {absent!r}. Merge rare levels.")
     return x, response, count_gaps(table, gappy)
 
 
@@ -129,9 +129,6 @@ class FormulaModel:
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_map": map}  # a cluster's map does not pickle
-
-    def _each(self, function: Callable[[pd.DataFrame], Any]) -> list[Any]:
-        return list(self._map(function, self.tables))
 
     def _fit_all(self) -> list[_Outcome]:
         outcomes = []
@@ -232,13 +229,13 @@ class FormulaModel:
         if len(self._coefficients(self.kept)) - len(self._coefficients(null)) != len(terms):
             raise ValueError("D3 drops a term from the whole model, not one level's part or a cut. Use D1.")
         subsets = (self.kept, null)
-        pairs = self._each(partial(_refit, self.design, subsets))
+        pairs = list(self._map(partial(_refit, self.design, subsets), self.tables))
         pooled = [
             (kept, np.mean([f.estimate for f in fits], axis=0), np.mean([f.variances for f in fits], axis=0))
             for kept, fits in zip(subsets, zip(*pairs, strict=True), strict=True)
         ]
         own = np.array([[fit.log_likelihood for fit in pair] for pair in pairs])
-        at_pooled = np.array(self._each(partial(_heights, self.design, pooled)))
+        at_pooled = np.array(list(self._map(partial(_heights, self.design, pooled), self.tables)))
         weights = np.array([2, -2]) / self._inflation(terms)
         return rules.d3(own @ weights, at_pooled @ weights, len(terms))
 

@@ -1,9 +1,9 @@
 """`Pooled`: one analysis of m completed tables, combined."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from html import escape
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,21 +12,12 @@ from scipy import special
 from bayesimpute.analysis.fits import Fit, aligned
 from bayesimpute.pooling import rules
 from bayesimpute.pooling.contrasts import read_contrasts
-from bayesimpute.pooling.display import listed, noted, notes_html, notes_text, rounded
+from bayesimpute.pooling.display import noted, notes_html, notes_text, rounded
 from bayesimpute.pooling.gaps import differing_rows
 from bayesimpute.pooling.model import FormulaModel
 from bayesimpute.pooling.prediction import predict
 from bayesimpute.table.frames import as_frame
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-
-def summary_frame(pooled: rules.Combined, terms: Sequence[Any], level: float) -> pd.DataFrame:
-    lower, upper = pooled.limits(level)
-    columns = {"estimate": pooled.estimate, "se": pooled.se, "df": pooled.df, "lower": lower, "upper": upper}
-    columns |= {"p": pooled.p(), "fmi": pooled.fmi, "mc_error": pooled.mc_error}
-    return pd.DataFrame(columns, index=pd.Index(terms, name="term", tupleize_cols=False))
+from bayesimpute.wording import listed
 
 
 class Pooled:
@@ -105,7 +96,11 @@ class Pooled:
             `p`, `fmi` (the fraction of missing information) and `mc_error` (the estimate's standard
             error from using only m tables).
         """
-        return noted(summary_frame(self._combined(), self.terms, level), self.notes)
+        pooled = self._combined()
+        lower, upper = pooled.limits(level)
+        columns = {"estimate": pooled.estimate, "se": pooled.se, "df": pooled.df, "lower": lower}
+        columns |= {"upper": upper, "p": pooled.p(), "fmi": pooled.fmi, "mc_error": pooled.mc_error}
+        return noted(self._by_term(columns), self.notes)
 
     @property
     def estimates(self) -> pd.DataFrame:
@@ -137,14 +132,13 @@ class Pooled:
         if len(ancillary) == len(self.terms):
             raise ValueError(f"{listed(ancillary)} is no effect, so there are no ratios. Use summary().")
         table = self.summary(level)
+        frame = table[["estimate", "lower", "upper", "p", "fmi"]].rename(columns={"estimate": "ratio"})
         with np.errstate(over="ignore"):
-            ratios = np.exp(table[["estimate", "lower", "upper"]].to_numpy().T)
-        frame = self._by_term(dict(zip(("ratio", "lower", "upper"), ratios, strict=True)))
-        frame[["p", "fmi"]] = table[["p", "fmi"]].to_numpy()
+            frame.iloc[:, :3] = np.exp(frame.to_numpy()[:, :3])
         frame = frame.loc[[term not in ancillary for term in self.terms]]
         return noted(frame, [f"Each ratio is exp(estimate){f': the {kind}' if kind else ''}.", *self.notes])
 
-    def _linear(self, weights: np.ndarray, constants: "ArrayLike" = 0) -> tuple[np.ndarray, np.ndarray]:
+    def _linear(self, weights: np.ndarray, constants: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         used = np.flatnonzero(weights.any(axis=0))
         covariances, weights = self._covariances(used), weights[:, used]
         return self._estimates[:, used] @ weights.T + constants, weights @ covariances @ weights.T

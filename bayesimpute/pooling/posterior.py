@@ -10,8 +10,9 @@ import pandas as pd
 from bayesimpute.analysis.fits import Fit, require_several
 from bayesimpute.pooling import rules
 from bayesimpute.pooling.contrasts import read_contrasts
-from bayesimpute.pooling.display import listed, noted
+from bayesimpute.pooling.display import noted
 from bayesimpute.pooling.pooled import Pooled
+from bayesimpute.wording import listed
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -137,7 +138,7 @@ class PooledPosterior(Pooled):
         frame["r_hat"], frame["ess"] = np.fmax.reduce(self._r_hat), np.fmin.reduce(self._ess)
         return noted(frame, self.notes)
 
-    def _linear(self, weights: np.ndarray, constants: Any = 0) -> tuple[np.ndarray, np.ndarray]:
+    def _linear(self, weights: np.ndarray, constants: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         draws = (self._draws @ weights.T + constants).reshape(self.m, -1, len(weights))
         return draws.mean(axis=1), np.array([np.atleast_2d(np.cov(table.T)) for table in draws])
 
@@ -146,13 +147,10 @@ class PooledPosterior(Pooled):
         import xarray as xr
 
         names, weights, constants = read_contrasts(contrasts, self.terms)
-        traces = [
-            Trace(
-                xr.Dataset({name: (("chain", "draw"), table[..., i]) for i, name in enumerate(names)}),
-                trace.divergences,
-            )
-            for table, trace in zip(self._draws @ weights.T + constants, self._traces, strict=True)
-        ]
+        traces = []
+        for table, trace in zip(self._draws @ weights.T + constants, self._traces, strict=True):
+            draws = xr.Dataset({name: (("chain", "draw"), table[..., i]) for i, name in enumerate(names)})
+            traces.append(trace._replace(draws=draws))
         return PooledPosterior(traces, self._given)
 
     def _heading(self) -> tuple[str, str]:

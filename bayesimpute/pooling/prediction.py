@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,11 +11,7 @@ from bayesimpute.analysis.likelihoods import expit, softmax
 from bayesimpute.pooling import rules
 from bayesimpute.pooling.model import FormulaModel
 
-_INVERSE_LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "linear": np.asarray,
-    "poisson": np.exp,
-    "cox": np.exp,
-}
+_INVERSE_LINKS: dict[str, Callable[..., Any]] = {"linear": np.asarray, "poisson": np.exp, "cox": np.exp}
 
 
 def _multinomial(x: np.ndarray, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -19,6 +19,7 @@ from bayesimpute.pooling.model import FormulaModel, Map
 from bayesimpute.pooling.pooled import Pooled
 from bayesimpute.pooling.posterior import PooledPosterior, Trace
 from bayesimpute.pooling.sources import Suited
+from bayesimpute.table.frames import Lazy
 
 Suit = Callable[[Request], Suited]
 
@@ -198,7 +199,7 @@ def _pool_function(
         suited = suit(request) if request else suited
         if suited.redrawn:
             tables, analysed = suited.redrawn, []
-    analysed += map(function.analyse, sources.Lazy(tables.__getitem__, range(len(analysed), len(tables))))
+    analysed += map(function.analyse, Lazy(tables.__getitem__, range(len(analysed), len(tables))))
     lost = function.gap_warnings(tables, analysed)
     fits = [one.result for one in analysed]
     # A fit that does not count its rows has those of its table.

@@ -9,16 +9,16 @@ Beyond being a sequence, a source of tables may have any of these.
   columns that it reads, and `sample` is some rows of a table.
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from bayesimpute.analysis.fits import require_several
-from bayesimpute.formula.demands import Request, file_notes
+from bayesimpute.formula.demands import Request, demands
 from bayesimpute.formula.design import levels_of
-from bayesimpute.table.frames import as_frame, is_frame, is_polars
+from bayesimpute.formula.parsing import Formula
+from bayesimpute.table.frames import Lazy, as_frame, is_frame, is_polars
 from bayesimpute.table.stacks import unstack
 
 
@@ -52,24 +52,14 @@ class _Stack(list[Any]):
             return Suited()
         first = self.frames[0]
         numeric = [name for name, column in first.items() if not levels_of(column) and column.nunique() > 2]
-        return Suited(notes=file_notes(request.formula, first.columns, numeric))
-
-
-class Lazy(Sequence[Any]):
-    """The tables `make(k)` for k in `numbers`, each made when it is asked for."""
-
-    def __init__(self, make: Callable[[int], Any], numbers: range) -> None:
-        self._make, self._numbers = make, numbers
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def __getitem__(self, position: Any) -> Any:
-        return self._make(self._numbers[position])
-
-
-def _frame_at(tables: Sequence[Any], k: int) -> pd.DataFrame:
-    return as_frame(tables[k])
+        formula = Formula.parse(request.formula, first.columns)
+        parts = [*demands(formula, (), numeric).values(), *(["the clusters"] if formula.group else [])]
+        caution = (
+            f"Unless the imputation was told of {', '.join(parts)}, these estimates can be biased, usually "
+            "towards zero. Impute with analysis= (--analysis), or pool a saved .nc result, which draws "
+            "compatible tables."
+        )
+        return Suited(notes=[caution] if parts else [])
 
 
 def as_sequence(tables: Iterable[Any]) -> Sequence[Any]:
@@ -90,7 +80,7 @@ def as_frames(
     tables = getattr(tables, "frames", tables)
     first = tables[0]
     if not isinstance(first, pd.DataFrame):
-        tables = Lazy(partial(_frame_at, tables), range(len(tables)))
+        tables = Lazy(as_frame, tables)
     return tables, as_frame(first)
 
 

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bayesimpute.analysis.recognition import quoted
 from bayesimpute.formula.demands import Request
-from bayesimpute.formula.design import Design, Response
-from bayesimpute.formula.expressions import unmask
+from bayesimpute.formula.design import Design
+from bayesimpute.formula.expressions import quoted, unmask
 from bayesimpute.formula.parsing import Formula
 from bayesimpute.pooling import rules, sources
 from bayesimpute.pooling.display import notes_html, notes_text, warn
@@ -46,20 +45,18 @@ class _Sample(NamedTuple):
         return survival, survival**2 * np.cumsum([0, *(deaths / risk / np.maximum(risk - deaths, 1))])[passed]
 
 
-def _sample(response: Response, rows: np.ndarray) -> _Sample:
-    assert response.time is not None
-    entries = np.empty(0) if response.entry is None else response.entry[rows]
-    events = response.time[rows & (response.y == 1)]
-    return _Sample(np.sort(response.time[rows]), np.sort(entries), np.sort(events))
-
-
 def _split(design: Design, table: pd.DataFrame) -> tuple[dict[Any, _Sample], int, Gaps]:
     """A table's groups, the number of rows lost to gaps, and those gaps."""
     _, response, gaps = model_arrays(design, table)
     cells = design.clusters(design.complete_rows(design.encode(table))[0])
     if len(cells.levels) > _MOST_GROUPS:
         raise ValueError(f"That makes {len(cells.levels)} curves. Group a number with cut(x, [breaks]).")
-    samples = {cell: _sample(response, cells.codes == i) for i, cell in enumerate(cells.levels)}
+    assert response.time is not None
+    samples = {}
+    for i, cell in enumerate(cells.levels):
+        rows = cells.codes == i
+        exits, entries = response.time[rows], [] if response.entry is None else response.entry[rows]
+        samples[cell] = _Sample(np.sort(exits), np.sort(entries), np.sort(exits[response.y[rows] == 1]))
     return samples, len(table) - len(response.y), gaps
 
 
@@ -127,10 +124,8 @@ class SurvivalCurves:
         for group, samples in self._groups.items():
             curve = self._curve(group, None)
             sizes = np.mean([(len(sample.exits), len(sample.events)) for sample in samples], axis=0)
-            crossings = [
-                curve.index[curve[edge] <= 0.5 + 1e-12].min() for edge in ("survival", "lower", "upper")
-            ]
-            rows[group] = [*sizes, *crossings]
+            below = curve[["survival", "lower", "upper"]] <= 0.5 + 1e-12
+            rows[group] = [*sizes, *(curve.index[below[edge]].min() for edge in below)]
         columns = ["rows", "events", "median", "lower", "upper"]
         return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("group")
 

@@ -38,7 +38,7 @@ def methods_paragraph(result: "Imputations", pooled: Pooled | None = None) -> st
     table = result.table
     sentences = list(_data(table))
     if table.n_cells:
-        sentences += [_overview(result), _variables(table)]
+        sentences += _overview(result)
         sentences += result.model.describe(table, result.posterior, result.run)
         sentences += [*_column_settings(table), *_sampling(result)]
     sentences += _unmodelled(table)
@@ -72,33 +72,23 @@ def _data(table: Table) -> Iterator[str]:
     disclosure = Disclosure(table)
     for name, spec in table.columns.items():
         if spec.missing:
-            codes = dict.fromkeys(
-                _code(code) if disclosure.shared(name, code) else "a rare value" for code in spec.missing
-            )
+            shown = (code if disclosure.shared(name, code) else "a rare value" for code in spec.missing)
+            codes = dict.fromkeys(number(code).strip() or "empty text" for code in shown)
             yield f"In {name}, {joined(codes)} {was(codes)} treated as missing."
         if spec.blank is not None:
             yield f"In {name}, a blank was taken to mean {number(spec.blank)}."
 
 
-def _code(code: object) -> str:
-    return number(code).strip() or "empty text"
-
-
-def _overview(result: "Imputations") -> str:
-    sets = counted(len(result), "completed data set")
+def _overview(result: "Imputations") -> Iterator[str]:
+    sets, names = counted(len(result), "completed data set"), result.table.names
     kind = "multiple imputation" if len(result) > 1 else "imputation"
-    if result.model.name == "traced":
-        return f"We created {sets} by {kind} with bayesimpute {__version__}."
-    shifted = any(field.spec.delta is not None for field in result.table.fields)
-    return (
-        f"We created {sets} by {kind} with bayesimpute {__version__} (seed {result.seed}), assuming that "
-        f"values were missing at random{' except as stated below' * shifted}."
-    )
-
-
-def _variables(table: Table) -> str:
-    listed = joined(table.names) if len(table.names) <= 2 * MOST_NAMED else f"{len(table.names):,} variables"
-    return f"The imputation model included {listed}."
+    created = f"We created {sets} by {kind} with bayesimpute {__version__}"
+    if result.model.name != "traced":
+        but = " except as stated below" * any(field.spec.delta is not None for field in result.table.fields)
+        created += f" (seed {result.seed}), assuming that values were missing at random{but}"
+    yield f"{created}."
+    included = joined(names) if len(names) <= 2 * MOST_NAMED else f"{len(names):,} variables"
+    yield f"The imputation model included {included}."
 
 
 def _column_settings(table: Table) -> Iterator[str]:
@@ -164,9 +154,8 @@ def _sampling(result: "Imputations") -> Iterator[str]:
         f"split R-hat was {found.r_hat.max():.2f} and the smallest effective sample size was "
         f"{int(found.ess.min()):,} (Vehtari and others, 2021)."
     )
-    if lagging := [
-        table.names[j] for j in np.compress(unsettled(posterior.trace, len(result)), table.incomplete)
-    ]:
+    unmet = unsettled(posterior.trace, len(result))
+    if lagging := [table.names[j] for j in np.compress(unmet, table.incomplete)]:
         yield f"The chains did not meet our convergence criteria for {named(lagging)}."
     if divergent := int(np.sum(posterior.statistics.get("diverging", 0))):
         yield f"The sampler reported {counted(divergent, 'divergent transition')}."

@@ -67,8 +67,9 @@ def write_report(
         sections += [Section("Convergence", plot.traces()), Section("Imputed values", imputed)]
         if calibration:
             sections.append(checked := _calibration(result))
-            if checked.figure is not None and checked.figure.table is not None:
-                findings += _calibration_findings(checked.figure.table)
+            found = None if checked.figure is None else checked.figure.table
+            if found is not None and len(names := found.index[overconfident(found)]):
+                findings.append(f"On hidden cells, the stated uncertainty was too small for {named(names)}.")
     page = _template().render(
         title=title,
         version=__version__,
@@ -127,13 +128,6 @@ def _analysis_findings(pooled: Pooled, disclosure: Disclosure) -> list[str]:
     withheld = "A note on the analysis names a person or a rare level, and is in pooled.notes."
     notes = dict.fromkeys(note if disclosure.open_remark(note) else withheld for note in pooled.notes)
     return [*notes, *fresh, *[advice] * (needed > pooled.m)]
-
-
-def _calibration_findings(summary: pd.DataFrame) -> list[str]:
-    names = summary.index[overconfident(summary)]
-    return (
-        [f"On hidden cells, the stated uncertainty was too small for {named(names)}."] if len(names) else []
-    )
 
 
 def _analysis(result: "Imputations", pooled: Pooled, disclosure: Disclosure) -> Section:

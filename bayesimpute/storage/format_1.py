@@ -48,13 +48,12 @@ def migrate(table: Table, parts: dict[str, Any]) -> tuple[Table, Posterior]:
 def _as_notes(texts: Iterable[str], columns: Iterable[Hashable]) -> tuple[Note, ...]:
     """Format 1 kept each note as bare text."""
     heads = {f"{name}: ": name for name in sorted(columns, key=lambda name: -len(str(name)))}
-    return tuple(text if isinstance(text, Note) else _note(text, heads) for text in texts)
 
+    def parsed(whole: str) -> Note:
+        head = next((head for head in heads if whole.startswith(head)), "all columns: ")
+        text = whole.removeprefix(head)
+        code = next((code for code, (start, _) in _NOTES.items() if re.match(start, text)), "other")
+        quotes = code == "other" or _NOTES[code][1]
+        return Note(heads.get(head), code, text, "see result.notes" if quotes else None)
 
-def _note(whole: str, heads: dict[str, Hashable]) -> Note:
-    head = next((head for head in heads if whole.startswith(head)), "all columns: ")
-    text = whole.removeprefix(head)
-    code, quotes = next(
-        ((code, quotes) for code, (start, quotes) in _NOTES.items() if re.match(start, text)), ("other", True)
-    )
-    return Note(heads.get(head), code, text, "see result.notes" if quotes else None)
+    return tuple(text if isinstance(text, Note) else parsed(text) for text in texts)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from bayesimpute.sampling.posterior import CellSummary, Posterior
 from bayesimpute.storage.coding import values_of
 from bayesimpute.storage.container import Group
-from bayesimpute.table import Column, Table
+from bayesimpute.table import Table
 from bayesimpute.table.units import Units, family
 
 _TICKS = {"D": "days", "s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
@@ -96,7 +96,7 @@ def write_table(group: Group, table: Table) -> list[Any]:
     """A variable for each column, with what it takes to put the cells into it."""
     fields, columns = {field.position: field for field in table.fields}, []
     for position, (name, column) in enumerate(table.frame.items()):
-        field, missing = fields.get(position), table.columns.get(name, Column()).missing or None
+        field, missing = fields.get(position), table.spec_of(name).missing or None
         levels, units = (field.levels, None if field.levelled else field.units) if field else (None, None)
         lists = {"levels": levels, "constant": table.constants.get(position), "missing_codes": missing}
         attrs = {key: [*map(_text, own)] for key, own in lists.items() if own is not None}

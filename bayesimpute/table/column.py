@@ -81,9 +81,6 @@ class Column:
             raise ValueError("only_if and otherwise go together: give the condition and the value elsewhere.")
         if self.delta_if is not None and self.delta is None:
             raise ValueError("delta_if needs delta, the shift to apply in those rows.")
-        self._check_rules()
-
-    def _check_rules(self) -> None:
         for name in ("derive", "only_if", "delta_if"):
             if (text := getattr(self, name)) is not None and not (isinstance(text, str) and text.strip()):
                 raise ValueError(f"{name} must be an expression written as text, not {text!r}.")

@@ -79,9 +79,8 @@ def _doubts(frame: pd.DataFrame, name: Hashable, observed: pd.Series, spec: Colu
     if frame[name].hasnans and spec.derive is None and (held == "label" or held == "number"):
         ticks = levels or ([1] if (observed == 1).all() else [])
         if _undeclared(ticks, spec) and _is_tick_box(frame, name, ticks):
-            unticked = (
-                False if isinstance(ticks[0], bool | np.bool_) else "No" if isinstance(ticks[0], str) else 0
-            )
+            truth = isinstance(ticks[0], bool | np.bool_)
+            unticked = False if truth else "No" if isinstance(ticks[0], str) else 0
             yield (
                 f"is {_quoted(ticks)} or blank, like a tick box, and filling it would tick every row. "
                 f"If blank means no, pass {_setting(name, 'blank', unticked)}; if every row has that value, "
@@ -109,15 +108,13 @@ def _codes(
     rest = [level for level in levels if level not in words and not isinstance(level, bool | np.bool_)]
     if coded := codebook.entry(frame, name).codes:
         # A label in any language is suspect under a code such as -1 or 99, however few rows have it.
-        numbers = pd.to_numeric(pd.Series([coded.get(level) for level in rest]), errors="coerce").to_numpy(
-            float
-        )
+        numbers = pd.to_numeric(pd.Series(map(coded.get, rest)), errors="coerce").to_numpy(float)
         found = set(suspected_codes(np.repeat(numbers[~np.isnan(numbers)], 20)))
         if 0 not in numbers and np.count_nonzero(numbers > 0) > np.count_nonzero(numbers < 0):
             found |= set(numbers[numbers < 0])
         rest = [level for level, code in zip(rest, numbers, strict=True) if code in found]
         return words + [level for level in rest if not _CATCH_ALL.match(str(level))]
-    numbers = pd.to_numeric(pd.Series([str(level) for level in rest]), errors="coerce").to_numpy(float)
+    numbers = pd.to_numeric(pd.Series(map(str, rest)), errors="coerce").to_numpy(float)
     if rest and not np.isnan(numbers).any():
         found = set(suspected_codes(np.repeat(numbers, observed.value_counts()[rest].to_numpy(int))))
     else:  # 99 is a code among words, but not among other numbers

@@ -90,15 +90,11 @@ def _beyond(
         counts[known.astype(int)] = 0
         counts[rate**counts > _CHANCE] = 0
         levels = [repr(level) for level in field.decode(np.flatnonzero(counts)).tolist()]
-        return int(
-            counts.sum()
-        ), f"{field.name} is {' or '.join(levels[:4])}{' or others' * (len(levels) > 4)}"
+        where = f"{' or '.join(levels[:4])}{' or others' * (len(levels) > 4)}"
+        return int(counts.sum()), f"{field.name} is {where}"
     ends = known.min(), known.max()
     outside = np.count_nonzero(others < ends[0]), np.count_nonzero(others > ends[1])
     shown = [f"{end:.6g}" if isinstance(end, float) else str(end) for end in field.decode(np.array(ends))]
-    sides = [
-        (count, f"{word} {end}")
-        for count, word, end in zip(outside, ("below", "above"), shown, strict=True)
-        if count >= max(outside) / 10
-    ]
-    return int(sum(count for count, _ in sides)), f"{field.name} is {' or '.join(text for _, text in sides)}"
+    sides = [k for k in (0, 1) if outside[k] >= max(outside) / 10]
+    where = " or ".join(f"{('below', 'above')[k]} {shown[k]}" for k in sides)
+    return int(sum(outside[k] for k in sides)), f"{field.name} is {where}"

@@ -1,7 +1,7 @@
 """Accept a user's table, check it, and write filled cells into a copy of it."""
 
 import re
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any
 
@@ -12,6 +12,23 @@ from pandas.api import types
 from bayesimpute.table.column import Column
 
 MAX_ROWS, MAX_COLUMNS = 20_000_000, 5_000
+
+
+class Lazy(Sequence[Any]):
+    """The tables `make(item)`, each made when it is asked for, with any lines for their pooled summaries."""
+
+    def __init__(self, make: Callable[..., Any], items: Sequence[Any], cautions: Sequence[str] = ()) -> None:
+        self._make, self._items, self.cautions = make, items, cautions
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, k: Any) -> Any:
+        if isinstance(k, slice):
+            return [self._make(item) for item in self._items[k]]
+        if not -len(self) <= k < len(self):
+            raise IndexError(f"There is no table {k}: they are numbered from 0 to {len(self) - 1}.")
+        return self._make(self._items[k])
 
 
 def is_polars(data: Any) -> bool:
@@ -162,10 +179,8 @@ def to_polars(source: Any, completed: pd.DataFrame, changed: Iterable[Hashable])
     import polars as pl
 
     def restored(name: Any) -> pl.Series:
-        column, dtype = (
-            pl.Series(pl.from_pandas(completed[name])).alias(name),
-            source.schema.get(name, pl.Null),
-        )
+        column = pl.Series(pl.from_pandas(completed[name])).alias(name)
+        dtype = source.schema.get(name, pl.Null)
         # New rows may have come in a dtype that cannot hold their fills.
         widened = dtype == pl.Null or (dtype.is_integer() and column.dtype.is_float())
         return column if widened else column.cast(dtype)

@@ -47,36 +47,27 @@ def infer(name: Hashable, position: int, observed: pd.Series, spec: Column, rows
         if observed.empty:
             return _unobserved_number(name, position, observed, spec), []
     held = family(observed)
-    if (
-        len(observed) == 1
-        and rows >= 10
-        and isinstance(observed.iloc[0], str)
-        and not _asks_for_a_model(spec)
-    ):
+    asked = bool(spec.given().keys() - {"missing", "real", "blank"})  # any other setting asks for a model
+    if not asked and len(observed) == 1 and rows >= 10 and isinstance(observed.iloc[0], str):
         return Carried("it has text in just one row"), []
     if spec.role == "group" or spec.kind in LEVELLED_KINDS or (held == "label" and spec.kind is None):
         return _levelled(name, position, observed, spec)
     if held == "label":
-        if spec.kind == "date" or not _holds_numbers(observed):
+        numbered = observed.dtype == "category" and types.is_numeric_dtype(observed.cat.categories)
+        if spec.kind == "date" or not numbered:
             raise ValueError(
                 f"Column {name!r} is declared {spec.kind} but has dtype {observed.dtype}. "
                 "Convert it first, with pd.to_numeric or pd.to_datetime."
             )
         raise ValueError(f"Column {name!r} is categorical. Convert it with .astype(float) to model numbers.")
-    if held == "number" and not _asks_for_a_model(spec):
+    if held == "number" and not asked:
         numbers = measured(name, Units(), observed)
-        long = (
-            observed.dtype.kind in "iu" and np.abs(numbers).max() > 2**53
-        )  # more digits than any measurement
-        if long or (
-            (numbers == np.rint(numbers)).all() and is_identifier(name, numbers, len(observed) == rows)
-        ):
+        # No measurement has so many digits.
+        long = observed.dtype.kind in "iu" and np.abs(numbers).max() > 2**53
+        whole = (numbers == np.rint(numbers)).all()
+        if long or (whole and is_identifier(name, numbers, len(observed) == rows)):
             return Carried("it looks like an identifier"), []
     return _numeric(name, position, observed, spec)
-
-
-def _asks_for_a_model(spec: Column) -> bool:
-    return bool(spec.given().keys() - {"missing", "real", "blank"})
 
 
 def _with_possible_values(name: Hashable, observed: pd.Series, spec: Column) -> pd.Series:
@@ -91,9 +82,8 @@ def _with_possible_values(name: Hashable, observed: pd.Series, spec: Column) -> 
             if categorical:
                 fits = value in observed.cat.categories
             elif held == "number":
-                fits = float(value) == value and (
-                    float(value).is_integer() or observed.dtype.kind not in "iu"
-                )
+                number = float(value)
+                fits = number == value and (number.is_integer() or observed.dtype.kind not in "iu")
             else:
                 fits = family(pd.Series([value], dtype=observed.dtype)) == held
                 fits &= held != "label" or pd.Series([value], dtype=observed.dtype).iloc[0] == value
@@ -105,11 +95,9 @@ def _with_possible_values(name: Hashable, observed: pd.Series, spec: Column) -> 
             remedy = "Add it with .cat.add_categories" if categorical else "Use a value of that type"
             raise ValueError(f"Column {name!r} ({observed.dtype}) cannot hold otherwise={value!r}. {remedy}.")
         extra.append(value)
-    return (
-        pd.concat([observed, pd.Series(extra, dtype=observed.dtype)], ignore_index=True)
-        if extra
-        else observed
-    )
+    if not extra:
+        return observed
+    return pd.concat([observed, pd.Series(extra, dtype=observed.dtype)], ignore_index=True)
 
 
 def _unobserved_number(name: Hashable, position: int, observed: pd.Series, spec: Column) -> Field:
@@ -121,10 +109,6 @@ def _unobserved_number(name: Hashable, position: int, observed: pd.Series, spec:
     whole = observed.dtype.kind in "iu"
     bounds = _declared_bounds(name, spec.bounds or (None, None), Units(), np.inf, -np.inf, whole)
     return Field(name, position, spec.kind or "continuous", spec, bounds=bounds, whole=whole)
-
-
-def _holds_numbers(observed: pd.Series) -> bool:
-    return isinstance(observed.dtype, pd.CategoricalDtype) and types.is_numeric_dtype(observed.cat.categories)
 
 
 def _levelled(name: Hashable, position: int, observed: pd.Series, spec: Column) -> Decision:
@@ -214,9 +198,8 @@ def _numeric(name: Hashable, position: int, observed: pd.Series, spec: Column) -
         two_values = ((numbers == low) | (numbers == high)).all()
         if two_values and spec.bounds is None and (len(numbers) >= 6 or (low, high) == (0, 1)):
             levels = pd.Index(observed.iloc[[numbers.argmin(), numbers.argmax()]].to_numpy())
-            return Field(name, position, "binary", spec, levels, averaged=True), [
-                Note(name, "kind", "modelled as binary")
-            ]
+            field = Field(name, position, "binary", spec, levels, averaged=True)
+            return field, [Note(name, "kind", "modelled as binary")]
     integer = types.is_integer_dtype(observed.dtype)
     whole = whole and (integer or (spec.kind != "continuous" and spec.derive is None) or timed)
     kind = spec.kind or ("date" if timed else "count" if whole and low >= 0 else "continuous")
@@ -225,14 +208,11 @@ def _numeric(name: Hashable, position: int, observed: pd.Series, spec: Column) -
     if spec.otherwise is not None:  # it is the last value; bounds are for the rows where the column applies
         piled = numbers[-1] == 0 and spec.bounds is None
         numbers = numbers[:-1] if piled or low == high else numbers[numbers != numbers[-1]]
+    may_have_floor = units.family in ("number", "duration") and spec.derive is None
     if spec.bounds is not None:
         ends = numbers.min(initial=np.inf), numbers.max(initial=-np.inf)
         bounds = _declared_bounds(name, spec.bounds, units, *ends, whole)
-    elif (
-        units.family in ("number", "duration")
-        and spec.derive is None
-        and (evidence := _floor_evidence(numbers, kind))
-    ):
+    elif may_have_floor and (evidence := _floor_evidence(numbers, kind)):
         bounds = (0.0, np.inf)
         notes.append(Note(name, "floor", f"bounded below by 0, as {evidence}"))
     if integer:
@@ -248,8 +228,7 @@ def _numeric(name: Hashable, position: int, observed: pd.Series, spec: Column) -
     # The median keeps the bulk's precision beside a huge outlier; dividing first avoids overflow.
     center, reach = float(np.median(numbers)), float(high - low) or 1.0
     scale = float(np.std((numbers - center) / reach)) * reach or 1.0
-    field = Field(name, position, kind, spec, None, False, units, center, scale, bounds, whole)
-    return field, notes
+    return Field(name, position, kind, spec, None, False, units, center, scale, bounds, whole), notes
 
 
 def _declared_bounds(

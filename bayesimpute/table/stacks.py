@@ -26,7 +26,9 @@ def unstack(stack: pd.DataFrame) -> list[pd.DataFrame]:
     original = parts.pop(0, None)
     tables = list(parts.values())
     if original is not None and case is not None and _bare(key) == "mi_m":
-        tables = [_with_complete_rows(table, original, case) for table in tables]
+        # Stata's mlong style repeats only the rows that had gaps.
+        whole = (pd.concat([table, original[~original[case].isin(table[case])]]) for table in tables)
+        tables = [table.sort_values(case, kind="stable") for table in whole]
     if len({len(table) for table in tables}) > 1:
         sizes = sorted(map(len, tables))
         raise ValueError(
@@ -98,12 +100,6 @@ def _case_key(frame: pd.DataFrame, key: Hashable) -> Hashable | None:
     after = frame.columns[frame.columns.get_loc(key) + 1 :][:1]
     reserved = [name for name in frame.columns if _bare(name) in _CASE_KEYS and _reserved(name)]
     return next(iter(reserved + [name for name in after if name == "row"]), None)
-
-
-def _with_complete_rows(table: pd.DataFrame, original: pd.DataFrame, case: Hashable) -> pd.DataFrame:
-    """Stata's mlong style repeats only the rows that had gaps."""
-    whole = pd.concat([table, original[~original[case].isin(table[case])]])
-    return whole.sort_values(case, kind="stable")
 
 
 def _stata_copies(frame: pd.DataFrame) -> dict[Hashable, tuple[int, str]]:

@@ -63,19 +63,15 @@ class Table:
             else:
                 fields.append(decision)
             if spec.missing and (name in specs or name not in carried):
-                what = (
-                    "a declared missing code" if spec == specs.get(name) else "empty text or a missing code"
-                )
-                remarks.append(
-                    Note(name, "missing", f"{absent.sum() - series.isna().sum()} cells held {what}")
-                )
+                as_declared, count = spec == specs.get(name), absent.sum() - series.isna().sum()
+                what = "a declared missing code" if as_declared else "empty text or a missing code"
+                remarks.append(Note(name, "missing", f"{count} cells held {what}"))
                 specs[name] = spec
             notes += remarks
         refuse_doubtful(frame, specs, carried)
         source = data if frames.is_polars(data) else None
-        table = cls(
-            frame, specs, tuple(fields), constants, carried, tuple(notes), _code(frame, fields), source
-        )
+        values = _code(frame, fields)
+        table = cls(frame, specs, tuple(fields), constants, carried, tuple(notes), values, source)
         if not any(spec.derive for spec in specs.values()):
             return table
         scaled = derived_scales(table)
@@ -112,7 +108,7 @@ class Table:
         incomplete = [f.position for f, coded in zip(fields, values, strict=True) if np.isnan(coded).any()]
         for position in [*incomplete, *constants]:
             name = frame.columns[position]
-            _conform(frame, position, self.frame[name].dtype, self.columns.get(name, _UNSPECIFIED))
+            _conform(frame, position, self.frame[name].dtype, self.spec_of(name))
         carried = {name: "it was not modelled" for name in frame.columns if name not in set(needed)}
         source = rows if frames.is_polars(rows) else None
         notes = tuple(
@@ -181,9 +177,7 @@ class Table:
 
     def pinned_columns(self) -> dict[Hashable, Column]:
         """Settings under which fewer rows or cells raise no new doubts, and labels stay labels."""
-        pinned = {
-            name: replace(self.columns.get(name, _UNSPECIFIED), real=True, blank=None) for name in self.frame
-        }
+        pinned = {name: replace(self.spec_of(name), real=True, blank=None) for name in self.frame}
         pinned |= {name: Column(role="carry") for name in self.carried}
         for field in self.fields:
             if field.levelled and not field.averaged and field.spec.role is None:
@@ -201,9 +195,12 @@ class Table:
             frame[name] = np.nan
         return replace(self, frame=frame.copy(), source=None)
 
+    def spec_of(self, name: Hashable) -> Column:
+        return self.columns.get(name, _UNSPECIFIED)
+
     def gaps_of(self, name: Hashable) -> np.ndarray:
         """A mask of the missing cells of any column, modelled or not."""
-        return frames.gaps(self.frame[name], self.columns.get(name, _UNSPECIFIED))
+        return frames.gaps(self.frame[name], self.spec_of(name))
 
     def constant_gaps(self) -> Iterator[tuple[int, np.ndarray, pd.Index]]:
         """The position, missing rows and fills of each constant column that has gaps."""
@@ -245,12 +242,8 @@ class Table:
         """A completed table in the library that the input came in."""
         if self.source is None:
             return completed
-        changed = [
-            name
-            for name in self.frame.columns
-            if self.columns.get(name, _UNSPECIFIED).blank is not None
-            or (name not in self.carried and self.gaps_of(name).any())
-        ]
+        filled = {name for name in self.frame if name not in self.carried and self.gaps_of(name).any()}
+        changed = [name for name in self.frame if name in filled or self.spec_of(name).blank is not None]
         return frames.to_polars(self.source, completed, changed)
 
     @cached_property
@@ -277,7 +270,7 @@ class Table:
     def _without_codes(self, names: list[Hashable]) -> pd.DataFrame:
         frame = self.frame.copy()
         for name in names:
-            if self.columns.get(name, _UNSPECIFIED).missing:
+            if self.spec_of(name).missing:
                 frame[name] = frame[name].mask(self.gaps_of(name))
         return frame
 

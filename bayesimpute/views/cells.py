@@ -12,10 +12,6 @@ from bayesimpute.table import Table
 _MEASURES = ["estimate", "sd", "lower", "upper", "probability"]
 
 
-def point_table(table: Table, summary: CellSummary) -> pd.DataFrame:
-    return table.fill(lambda j: _estimate(table, summary, j))
-
-
 def cell_table(table: Table, summary: CellSummary) -> pd.DataFrame:
     parts = [
         (table.fields[j].position, table.gap_rows[j], _measures(table, summary, j)) for j in table.incomplete
@@ -28,17 +24,12 @@ def cell_table(table: Table, summary: CellSummary) -> pd.DataFrame:
     parts.sort(key=lambda part: part[0])
     rows = np.concatenate([np.empty(0, int), *(rows for _, rows, _ in parts)])
     positions = np.repeat([part[0] for part in parts], [len(part[1]) for part in parts]).astype(int)
-    labels = {
-        "row": table.frame.index.to_flat_index()[rows],
-        "column": table.frame.columns.to_flat_index()[positions],
-    }
-    measures = {
-        name: np.concatenate(
-            [np.empty(0), *(_array(found.get(name, np.nan), len(at)) for _, at, found in parts)]
-        )
-        for name in _MEASURES
-    }
-    return pd.DataFrame(labels | measures)
+    index, names = table.frame.index.to_flat_index(), table.frame.columns.to_flat_index()
+    columns = {"row": index[rows], "column": names[positions]}
+    for name in _MEASURES:
+        pieces = (_array(found.get(name, np.nan), len(at)) for _, at, found in parts)
+        columns[name] = np.concatenate([np.empty(0), *pieces])
+    return pd.DataFrame(columns)
 
 
 def _array(values: Any, length: int) -> np.ndarray:
@@ -48,7 +39,8 @@ def _array(values: Any, length: int) -> np.ndarray:
     return np.asarray(values, float) if values.dtype.kind == "f" else np.asarray(values.astype(object))
 
 
-def _estimate(table: Table, summary: CellSummary, j: int) -> Any:
+def estimate(table: Table, summary: CellSummary, j: int) -> Any:
+    """The best guesses for field j."""
     field, span = table.fields[j], table.span(j)
     integer = is_integer_dtype(table.frame.dtypes.iloc[field.position])
     if field.levels is None and table.grouped and not field.whole:
@@ -63,7 +55,7 @@ def _estimate(table: Table, summary: CellSummary, j: int) -> Any:
 
 def _measures(table: Table, summary: CellSummary, j: int) -> dict[str, Any]:
     field, span = table.fields[j], table.span(j)
-    found = {"estimate": _estimate(table, summary, j), "probability": summary.probability[span]}
+    found = {"estimate": estimate(table, summary, j), "probability": summary.probability[span]}
     if field.levels is None:
         found["sd"] = field.units.restore_spread(summary.sd[span] * field.scale)
     elif field.averaged:
@@ -71,7 +63,6 @@ def _measures(table: Table, summary: CellSummary, j: int) -> dict[str, Any]:
     else:
         return found
     # The intervals come from single-precision draws; at that precision a repeated value is recognised.
-    found |= {
-        end: table.decode(j, getattr(summary, end)[span].astype(np.float32)) for end in ("lower", "upper")
-    }
+    for end in ("lower", "upper"):
+        found[end] = table.decode(j, getattr(summary, end)[span].astype(np.float32))
     return {name: np.asarray(x, float) if x.dtype.kind in "iu" else x for name, x in found.items()}

@@ -28,15 +28,14 @@ def to_arviz(table: Table, posterior: Posterior, labelled: dict[str, Labelled]) 
         if not field.levelled:
             values[..., span] = field.numbers(values[..., span])
         labels += [f"{field.name}[{row}]" for row in table.gap_rows[j]]
-    cells = {"cells": (("chain", "draw", "cell"), values)} if labels else {}
-    statistics = {name: (("chain", "draw"), value) for name, value in posterior.statistics.items()}
-    additions: list[tuple[str, Any, Any]] = [
-        ("posterior", cells, {"cell": labels}),
-        ("sample_stats", statistics, {}),
-    ]
-    for name, variables, coords in additions:
-        if variables:
-            added = xr.Dataset(variables, sample | coords)
-            groups = groups | {name: groups[name].merge(added) if name in groups else added}
+
+    def add(name: str, variables: dict[str, Any], **coords: Any) -> None:
+        added = xr.Dataset(variables, sample | coords)
+        groups[name] = groups[name].merge(added) if name in groups else added
+
+    if labels:
+        add("posterior", {"cells": (("chain", "draw", "cell"), values)}, cell=labels)
+    if posterior.statistics:
+        add("sample_stats", {name: (("chain", "draw"), own) for name, own in posterior.statistics.items()})
     tree = xr.DataTree.from_dict(groups)
     return az.InferenceData.from_datatree(tree) if az.__version__.startswith("0.") else tree

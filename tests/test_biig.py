@@ -7,8 +7,9 @@ from scipy import stats
 from watermelon import watermelon
 
 import bayesimpute as bi
-from bayesimpute.models.biig import step as one_pass
 from bayesimpute.models.biig.bin_values import Donors
+from bayesimpute.models.biig.count_tables import bin_codes, posterior
+from bayesimpute.models.biig.step import log_tables
 from bayesimpute.table import Table
 
 PUBLISHED = {
@@ -53,12 +54,12 @@ def test_laplace_posterior(row, expected):
 
 
 def posterior_of(data, name, rows=None):
-    plan = bi.BIIG()._plan(Table.from_frame(data), 0)
+    plan = bi.BIIG()._prepare(Table.from_frame(data), 0)
     step = plan.step(plan.table.index_of(name))
-    counts = one_pass.current_counts(step, plan.data, plan.data.codes)
-    logs = one_pass.log_tables(one_pass.tables(step, counts), counts)
-    codes = plan.data.codes if rows is None else plan.codes(plan.table.like(rows))
-    return one_pass.posterior(step.factors, logs, codes, np.arange(codes.shape[1], dtype=np.uint32)).T
+    counts = step.current_counts(plan.data.codes)
+    logs = log_tables(step.tables(counts), counts)
+    codes = plan.data.codes if rows is None else bin_codes(plan.bins, plan.table.like(rows).values)
+    return posterior(step.factors, logs, codes, np.arange(codes.shape[1], dtype=np.uint32)).T
 
 
 def test_laplace_posterior_of_a_new_row():
@@ -94,12 +95,12 @@ def test_the_draws_use_the_label_and_the_point_does_not():
 
 
 def test_counts_of_filled_cells_equal_a_fresh_count():
-    plan = bi.BIIG(dependence="tree")._plan(Table.from_frame(linked()[1]), 0)
+    plan = bi.BIIG(dependence="tree")._prepare(Table.from_frame(linked()[1]), 0)
     filled = plan.data.codes.copy()
     filled[[1, 3]] = np.where(filled[[1, 3]] < 0, np.arange(600) % 5, filled[[1, 3]])
     step = plan.step(0)
     assert (step.factors[:, 2] >= 0).sum() == 2
-    found = one_pass.current_counts(step, plan.data, filled)
+    found = step.current_counts(filled)
     for child, size, parent, first in step.factors:
         for given in [None, *(range(5) if parent >= 0 else [])]:
             rows = (filled[0] >= 0) & (filled[child] >= 0) & (given is None or filled[parent] == given)
@@ -155,10 +156,10 @@ def test_the_graph_has_the_samplers_density(settings, uncompiled):
     import pymc as pm
 
     data, model = linked(200)[1].assign(e=list("pq") * 100), bi.WBIIG(**settings)
-    plan = model._plan(Table.from_frame(data), 0)
+    plan = model._prepare(Table.from_frame(data), 0)
     j, codes = list(plan.point_codes(plan.point(), range(4)))[-1]
     step, graph = plan.step(j), model.build(data)[data.columns[j]]
-    counts = one_pass.current_counts(step, plan.data, codes)
+    counts = step.current_counts(codes)
     terms = [
         pm.logp(rv, graph.rvs_to_values[rv] if rv in graph.observed_RVs else rv).sum()
         for rv in graph.basic_RVs
@@ -172,9 +173,7 @@ def test_the_graph_has_the_samplers_density(settings, uncompiled):
         ]
         bins = rng.integers(5, size=len(plan.data.rows(j)))
         logp, tables = density(*shares, bins)
-        chances = one_pass.posterior(
-            step.factors, one_pass.log_tables(tables, counts), codes, plan.data.rows(j)
-        )
+        chances = posterior(step.factors, log_tables(tables, counts), codes, plan.data.rows(j))
         ours = (
             np.sum((counts + step.prior - 1) * np.log(tables))
             + np.log(chances[bins, np.arange(len(bins))]).sum()

@@ -93,8 +93,8 @@ def class_shared_variance(chain):
 def class_rows(chain):
     rows, classes = chain.rows, naive_bayes_rows.classes_of(chain.state, chain.rows)
     weights = np.empty((len(rows.labels), chain.priors.components))
-    for i, known in enumerate(chain.coding.known):
-        naive_bayes_rows.weigh(rows, i, classes, known, True, weights[i])
+    for i in range(len(weights)):
+        naive_bayes_rows.weigh(rows, i, classes, True, weights[i])
     mean, root, mass = (x.T[rows.labels] for x in (classes.mean, classes.root_precision, classes.log_mass))
     numbers = stats.norm.logpdf(rows.numbers, mean, 1 / root) - mass * (rows.status == GAP)
     levels = classes.log_probability[rows.levels, rows.labels[:, None]]
@@ -108,7 +108,7 @@ def residuals(chain):
 
 def offsets(chain, groups, values, variances):
     precision, shift = mixture.offset_conditional(
-        residuals(chain), chain.rows.labels, groups, values, chain.state.precision, variances
+        residuals(chain), chain.rows.labels, mixture.Offsets(groups, values, variances), chain.state.precision
     )
     return (values * shift).sum() - np.einsum("ga,gab,gb", values, precision, values) / 2
 
@@ -281,8 +281,7 @@ def prior_chains(name, count=700):
         if coding.target is None:
             rows.labels[:] = draw["label"]
         else:
-            chain.coding = copy.copy(coding)
-            vars(chain.coding)["known"] = known = coding.known.copy()
+            known = rows.known
             known[known >= 0] = draw["observed_3"]
             rows.labels[known >= 0], rows.labels[known < 0] = draw["observed_3"], draw["gaps_3"]
         chains.append(chain)

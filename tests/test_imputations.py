@@ -173,3 +173,22 @@ def test_the_suggested_analysis_keeps_its_family():
     data = pd.DataFrame({"y": rng.poisson(9, 60), "x": [np.nan, *rng.normal(size=59)]})
     result = bi.impute(data, "linear", m=2, seed=0, analysis="y ~ x", family="poisson", max_sweeps=4)
     assert ".pool('y ~ x', 'poisson')" in repr(result)
+
+
+@pytest.mark.parametrize(
+    ("model", "expected"),
+    [
+        (bi.BIIG(), {("x", "visited"), ("full", "equation")}),
+        (bi.NaiveBayes(), {(None, "equation"), ("full", "point_masses")}),
+        (bi.Mixture(), {(None, "equation"), ("full", "point_masses")}),
+        (bi.Mixture(2, point_masses=False), set()),
+        (bi.SequentialRegression(), {("x", "visited"), ("full", "visited")}),
+    ],
+)
+def test_automatic_decisions_are_noted_but_not_printed(model, expected):
+    x, full = np.random.default_rng(0).normal(size=(2, 60))
+    data = pd.DataFrame({"x": np.r_[np.nan, x[1:]], "full": full.clip(0)})
+    result = bi.impute(data, model, m=2, seed=0, progress=False)
+    notes = [note for note in result.posterior.notes if note.routine]
+    assert {(note.column, note.code) for note in notes} == expected
+    assert not any(note.text in repr(result) for note in notes)

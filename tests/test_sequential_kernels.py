@@ -36,7 +36,7 @@ def new_chain(order, seed):
 
 @cache
 def graph_of(order):
-    return remove_value_transforms(MODEL._graph(TABLE, list(order)))
+    return remove_value_transforms(MODEL._graph(Regressions(TABLE, list(order))))
 
 
 def graph_point(chain):

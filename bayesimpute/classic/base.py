@@ -86,9 +86,8 @@ class TableEstimator(BaseEstimator):
         table = Table.from_frame(frame, {name: Column(kind=kind, real=True) for name, kind in kinds.items()})
         table = table.without_carried()
         fields = tuple(replace(field, center=0.0, scale=1.0) for field in table.fields)
-        self._table = replace(
-            table, frame=table.frame.iloc[:0].copy(), fields=fields, values=np.empty((len(fields), 0))
-        )
+        no_rows, no_values = table.frame.iloc[:0].copy(), np.empty((len(fields), 0))
+        self._table = replace(table, frame=no_rows, fields=fields, values=no_values)
         return self._table.like(frame)
 
     def _read(self, X: Any) -> tuple[pd.DataFrame, Table]:
@@ -166,7 +165,6 @@ def _gaps_filled(given: pd.Series, completed: pd.Series) -> pd.Series:
     rows = np.flatnonzero(given.isna())
     fills = completed.to_numpy(object)[rows]
     if isinstance(given.dtype, pd.CategoricalDtype):
-        given = given.cat.add_categories(
-            [level for level in pd.unique(fills) if level not in given.cat.categories]
-        )
+        new = [level for level in pd.unique(fills) if level not in given.cat.categories]
+        given = given.cat.add_categories(new)
     return frames.filled(given, rows, fills)

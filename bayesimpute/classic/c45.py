@@ -1,5 +1,6 @@
 """Quinlan's C4.5 decision tree, which learns from and classifies rows with gaps."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, NamedTuple, Self
 
@@ -13,13 +14,13 @@ from bayesimpute import ordering
 from bayesimpute.classic import tree
 from bayesimpute.classic.base import TableEstimator, class_codes, without_new_levels
 from bayesimpute.classic.c45_splits import Training
-from bayesimpute.models.biig import step as one_pass
 from bayesimpute.models.biig.bin_values import Donors
+from bayesimpute.models.biig.count_tables import Binned, bin_codes, posterior
+from bayesimpute.models.biig.step import likeliest, plan_step
 from bayesimpute.numerics.binning import Bins, level_bins, numeric_bins
+from bayesimpute.sampling.run import require_choice
 from bayesimpute.table import Field, Table
 from bayesimpute.table.frames import as_frame
-
-_RULES = ("U", "C", "S", "F", "H")
 
 
 class _Guesser(NamedTuple):
@@ -30,30 +31,26 @@ class _Guesser(NamedTuple):
 
     @classmethod
     def fit(cls, table: Table, labels: np.ndarray, tested: set[int]) -> "_Guesser":
-        guesser = cls([], {})
-        for field, x in zip(table.fields, table.values, strict=True):
-            guesser.bins.append(
-                level_bins(field.n_levels) if field.levelled else numeric_bins(x, ordering.BINS, labels)
-            )
-        data = one_pass.index_gaps(guesser.codes(table), np.array([bins.size for bins in guesser.bins]))
+        bins = [
+            level_bins(field.n_levels) if field.levelled else numeric_bins(x, ordering.BINS, labels)
+            for field, x in zip(table.fields, table.values, strict=True)
+        ]
+        data, models = Binned.of(bins, table.values), {}
         for j in tested:
-            step = one_pass.plan_step(data, j, np.delete(np.arange(len(table.fields)), j))
-            counts = one_pass.current_counts(step, data, data.codes)
-            logs = one_pass.log_tables(one_pass.tables(step, counts), counts)
-            guesser.models[j] = (step.factors, logs, Donors.of(table.values[j], guesser.bins[j].cuts).medians)
-        return guesser
-
-    def codes(self, table: Table) -> np.ndarray:
-        return np.array([bins.code(x) for bins, x in zip(self.bins, table.values, strict=True)])
+            step = plan_step(data, j, np.delete(np.arange(len(bins)), j))
+            medians = Donors.of(table.values[j], bins[j].cuts).medians
+            models[j] = (step.factors, step.mean_logs(data.codes), medians)
+        return cls(bins, models)
 
     def fill(self, table: Table) -> np.ndarray:
-        values, codes = table.values.copy(), self.codes(table)
+        values, codes = table.values.copy(), bin_codes(self.bins, table.values)
         for j, (factors, logs, medians) in self.models.items():
             rows = table.gap_rows[j].astype(np.uint32)
-            values[j, rows] = medians[one_pass.likeliest(one_pass.posterior(factors, logs, codes, rows))]
+            values[j, rows] = medians[likeliest(posterior(factors, logs, codes, rows))]
         return values
 
 
+@dataclass(repr=False, eq=False)
 class C45Classifier(ClassifierMixin, TableEstimator):
     """A C4.5 decision tree (Quinlan, 1993) for mixed tables with gaps.
 
@@ -89,38 +86,24 @@ class C45Classifier(ClassifierMixin, TableEstimator):
         The root first. See `export_text`.
     """
 
-    def __init__(
-        self,
-        rule: str = "F",
-        *,
-        criterion: str = "gain",
-        max_depth: int | None = None,
-        min_weight: float = 2.0,
-        confidence: float | None = 0.25,
-        imputer: Any = None,
-    ) -> None:
-        self.rule = rule
-        self.criterion = criterion
-        self.max_depth = max_depth
-        self.min_weight = min_weight
-        self.confidence = confidence
-        self.imputer = imputer
+    rule: str = "F"
+    _: KW_ONLY
+    criterion: str = "gain"
+    max_depth: int | None = None
+    min_weight: float = 2.0
+    confidence: float | None = 0.25
+    imputer: Any = None
 
     def fit(self, X: Any, y: Any) -> Self:
         """Grow and prune the tree. Every row needs a label."""
         self._check_settings()
         table = self._learn_columns(X)
         labels, self.classes_ = class_codes(np.asarray(self._target(X, y)))
-        if (labels < 0).any():
-            raise ValueError(
-                f"y has {np.sum(labels < 0)} missing labels (NaN). Drop those rows, or impute y."
-            )
-        levels = np.array(
-            [0 if field.kind == "ordinal" else field.n_levels for field in table.fields], np.int64
-        )
-        data = Training(
-            table.values, levels, labels, len(self.classes_), float(self.min_weight), self.rule == "U"
-        )
+        if unknown := np.sum(labels < 0):
+            raise ValueError(f"y has {unknown} missing labels (NaN). Drop those rows, or impute y.")
+        levels = np.array([0 if f.kind == "ordinal" else f.n_levels for f in table.fields], np.int64)
+        classes, least = len(self.classes_), float(self.min_weight)
+        data = Training(table.values, levels, labels, classes, least, self.rule == "U")
         nodes = tree.grow(data, np.ones(len(labels)), self.criterion == "gain_ratio", self.max_depth)
         self.nodes_ = nodes if self.confidence is None else tree.prune(nodes, self.confidence)
         self._guesser: _Guesser | None = None
@@ -128,9 +111,8 @@ class C45Classifier(ClassifierMixin, TableEstimator):
         if self.rule == "S" and self.imputer is not None:
             self._imputer = clone(self.imputer).fit(X)
         elif self.rule == "S":
-            self._guesser = _Guesser.fit(
-                table, labels, {node.column for node in self.nodes_ if node.children}
-            )
+            tested = {node.column for node in self.nodes_ if node.children}
+            self._guesser = _Guesser.fit(table, labels, tested)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -141,7 +123,7 @@ class C45Classifier(ClassifierMixin, TableEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's likeliest class."""
-        best = one_pass.likeliest(self.predict_proba(X).T)
+        best = likeliest(self.predict_proba(X).T)
         return self.classes_[best]
 
     def export_text(self) -> str:
@@ -166,22 +148,17 @@ class C45Classifier(ClassifierMixin, TableEstimator):
         filled = as_frame(self._imputer.transform(X))
         if filled.shape != frame.shape:
             raise ValueError("The imputer must return the columns that it is given, no more and no fewer.")
-        return self._table.like(
-            without_new_levels(self._table, filled.set_axis(frame.columns, axis=1))
-        ).values
+        known = without_new_levels(self._table, filled.set_axis(frame.columns, axis=1))
+        return self._table.like(known).values
 
     def _check_settings(self) -> None:
-        if self.rule not in _RULES:
-            raise ValueError(f"rule must be one of {', '.join(_RULES)}, not {self.rule!r}.")
-        if self.criterion not in ("gain", "gain_ratio"):
-            raise ValueError(f"criterion must be 'gain' or 'gain_ratio', not {self.criterion!r}.")
+        require_choice("rule", self.rule, "U", "C", "S", "F", "H")
+        require_choice("criterion", self.criterion, "gain", "gain_ratio")
         check_scalar(self.min_weight, "min_weight", Real, min_val=0)
         if self.max_depth is not None:
             check_scalar(self.max_depth, "max_depth", Integral, min_val=1)
-        if self.confidence is not None:
-            check_scalar(
-                self.confidence, "confidence", Real, min_val=0, max_val=0.5, include_boundaries="right"
-            )
+        if (level := self.confidence) is not None:
+            check_scalar(level, "confidence", Real, min_val=0, max_val=0.5, include_boundaries="right")
 
 
 def _condition(field: Field, threshold: float | None, branch: int) -> str:

@@ -1,5 +1,6 @@
 """ChiMerge as a scikit-learn transformer."""
 
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from bayesimpute.numerics.chimerge import chimerge, midpoints
 from bayesimpute.table.units import family
 
 
+@dataclass(repr=False, eq=False)
 class ChiMerge(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
     """Cut numeric columns into intervals whose class distributions differ (Kerber, 1992).
 
@@ -33,10 +35,9 @@ class ChiMerge(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
 
     _needs_target = True
 
-    def __init__(self, alpha: float = 0.05, max_intervals: int | None = None, min_intervals: int = 1) -> None:
-        self.alpha = alpha
-        self.max_intervals = max_intervals
-        self.min_intervals = min_intervals
+    alpha: float = 0.05
+    max_intervals: int | None = None
+    min_intervals: int = 1
 
     def fit(self, X: Any, y: Any) -> Self:
         """Find the cuts from the rows where both the value and its label are known."""
@@ -46,12 +47,8 @@ class ChiMerge(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
             check_scalar(self.max_intervals, "max_intervals", Integral, min_val=self.min_intervals)
         table = self._learn_columns(X)
         labels, classes = class_codes(np.asarray(self._target(X, y)))
-        constant = [
-            table.frame.columns[j]
-            for j, value in table.constants.items()
-            if family(value.to_series()) != "label"
-        ]
-        cuts = dict.fromkeys(constant, np.empty(0))
+        constant = [j for j, value in table.constants.items() if family(value.to_series()) != "label"]
+        cuts = dict.fromkeys(table.frame.columns[constant], np.empty(0))
         self._cuts = {}
         for j, (field, x) in enumerate(zip(table.fields, table.values, strict=True)):
             if not field.levelled:
@@ -65,9 +62,8 @@ class ChiMerge(OneToOneFeatureMixin, TransformerMixin, TableEstimator):
     def transform(self, X: Any) -> Any:
         """Each numeric value's interval, counted from 0. Gaps and other columns are left as they are."""
         frame, table = self._read(X)
-        binned, intervals = frame.copy(), {}
-        for j, points in self._cuts.items():
-            intervals[table.names[j]] = np.searchsorted(points, table.values[j])
+        binned = frame.copy()
+        intervals = {table.names[j]: np.searchsorted(cuts, table.values[j]) for j, cuts in self._cuts.items()}
         for name in self.cuts_:
             binned[name] = np.where(table.gaps_of(name), np.nan, intervals.get(name, 0))
         return self._as_given(X, binned)

@@ -1,5 +1,6 @@
 """Imputation by EM for a mixture of diagonal Gaussians, from a random start or from naive Bayes."""
 
+from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
@@ -8,6 +9,7 @@ from sklearn.utils import check_scalar
 
 from bayesimpute.classic.base import Imputer, class_codes, is_quantity
 from bayesimpute.numerics import em
+from bayesimpute.sampling.run import require_choice
 from bayesimpute.table import Table
 
 _UNLABELLED_COMPONENTS = 3
@@ -17,18 +19,20 @@ def _numbers(table: Table) -> np.ndarray:
     return table.values[[j for j, field in enumerate(table.fields) if not field.levelled]].T
 
 
+@dataclass(repr=False, eq=False, kw_only=True)
 class _ClusterImputer(Imputer):
     """The clusters come from the numeric columns. A categorical gap gets its cluster's commonest level."""
 
-    def __init__(self, fill: str, max_iter: int, tol: float, random_state: Any) -> None:
-        self.fill, self.max_iter, self.tol, self.random_state = fill, max_iter, tol, random_state
+    fill: str = "soft"
+    max_iter: int = em.STEPS
+    tol: float = em.TOLERANCE
+    random_state: Any = None
 
     def _settings(self, components: int) -> tuple[int, np.random.Generator, int, float]:
         check_scalar(components, "n_components", Integral, min_val=1)
         check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
         check_scalar(self.tol, "tol", Real, min_val=0)
-        if self.fill not in ("soft", "hard"):
-            raise ValueError(f"fill must be 'soft' or 'hard', not {self.fill!r}.")
+        require_choice("fill", self.fill, "soft", "hard")
         return components, np.random.default_rng(self.random_state), self.max_iter, self.tol
 
     def _keep(self, table: Table, clusters: em.Clusters, shares: np.ndarray) -> np.ndarray:
@@ -36,10 +40,8 @@ class _ClusterImputer(Imputer):
         self._level_shares = {}
         for j, (field, x) in enumerate(zip(table.fields, table.values, strict=True)):
             if field.levelled:
-                seen = ~np.isnan(x)
-                counts = np.array(
-                    [np.bincount(x[seen].astype(int), w, field.n_levels) for w in shares[seen].T]
-                )
+                codes, weights = x[~np.isnan(x)].astype(int), shares[~np.isnan(x)].T
+                counts = np.array([np.bincount(codes, own, field.n_levels) for own in weights])
                 counts += 1e-9 * counts.sum(axis=0)  # for a cluster in which the column is never observed
                 self._level_shares[j] = counts / counts.sum(axis=1, keepdims=True)
         return self._from_shares(table, shares)
@@ -58,6 +60,7 @@ class _ClusterImputer(Imputer):
         return em.Clusters(self.weights_, self.means_, self.variances_)
 
 
+@dataclass(repr=False, eq=False)
 class EMImputer(_ClusterImputer):
     """Fill gaps from a mixture of Gaussians with diagonal covariances, fitted by EM from random rows.
 
@@ -82,17 +85,7 @@ class EMImputer(_ClusterImputer):
         At the start and after each of the `n_iter_` steps.
     """
 
-    def __init__(
-        self,
-        n_components: int | None = None,
-        *,
-        fill: str = "soft",
-        max_iter: int = em.STEPS,
-        tol: float = em.TOLERANCE,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        super().__init__(fill, max_iter, tol, random_state)
+    n_components: int | None = None
 
     def _fit(self, table: Table, y: np.ndarray | None) -> np.ndarray:
         components = self.n_components
@@ -106,6 +99,7 @@ class EMImputer(_ClusterImputer):
         return self._from_shares(table, em.responsibilities(_numbers(table), self._clusters()))
 
 
+@dataclass(repr=False, eq=False)
 class NaiveBayesEMImputer(_ClusterImputer):
     """NB-EM (Zou Wei and Wang Huijin): classify each row by naive Bayes, then run EM inside each class.
 
@@ -131,17 +125,7 @@ class NaiveBayesEMImputer(_ClusterImputer):
 
     _needs_target = True
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        fill: str = "soft",
-        max_iter: int = em.STEPS,
-        tol: float = em.TOLERANCE,
-        random_state: Any = None,
-    ) -> None:
-        self.n_components = n_components
-        super().__init__(fill, max_iter, tol, random_state)
+    n_components: int = 2
 
     def predict(self, X: Any) -> np.ndarray:
         """The class that `transform` takes each row to be in."""
@@ -159,7 +143,5 @@ class NaiveBayesEMImputer(_ClusterImputer):
         return em.responsibilities(_numbers(table), self._classifier).argmax(axis=1)
 
     def _fill(self, table: Table) -> np.ndarray:
-        shares = em.class_responsibilities(
-            _numbers(table), self._classify(table), self._clusters(), self._owners
-        )
-        return self._from_shares(table, shares)
+        x, classes = _numbers(table), self._classify(table)
+        return self._from_shares(table, em.class_responsibilities(x, classes, self._clusters(), self._owners))

@@ -1,5 +1,6 @@
 """Breiman's two fills for random forests: the rough one, and the one by proximity."""
 
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any
 
@@ -11,21 +12,18 @@ from sklearn.utils import check_scalar
 
 from bayesimpute.classic.base import Imputer, class_codes, is_quantity
 from bayesimpute.numerics.em import column_scale
+from bayesimpute.sampling.run import require_choice
 from bayesimpute.table import Table
 
 
-def _typical(x: np.ndarray, levelled: bool) -> float:
-    """The median or the first of the commonest levels; NaN if nothing is observed."""
-    seen = x[~np.isnan(x)]
-    if not len(seen):
-        return np.nan
-    return float(np.bincount(seen.astype(int)).argmax() if levelled else np.median(seen))
-
-
 def _typical_row(table: Table, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-    return np.array(
-        [_typical(x[rows], field.levelled) for field, x in zip(table.fields, table.values, strict=True)]
-    )
+    """Each field's median or the first of its commonest levels; NaN if nothing is observed."""
+    typical = np.full(len(table.fields), np.nan)
+    for j, x in enumerate(table.values[:, rows]):
+        if len(seen := x[~np.isnan(x)]):
+            levelled = table.fields[j].levelled
+            typical[j] = np.bincount(seen.astype(int)).argmax() if levelled else np.median(seen)
+    return typical
 
 
 def _rough_fill(table: Table, overall: np.ndarray, y: np.ndarray | None = None) -> np.ndarray:
@@ -33,12 +31,12 @@ def _rough_fill(table: Table, overall: np.ndarray, y: np.ndarray | None = None) 
     if y is not None and not is_quantity(y):
         labels, classes = class_codes(y)
         for rows in (np.flatnonzero(labels == label) for label in range(len(classes))):
-            values[:, rows] = np.where(
-                np.isnan(values[:, rows]), _typical_row(table, rows)[:, None], values[:, rows]
-            )
+            own = values[:, rows]
+            values[:, rows] = np.where(np.isnan(own), _typical_row(table, rows)[:, None], own)
     return np.where(np.isnan(values), overall[:, None], values)
 
 
+@dataclass(repr=False, eq=False)
 class RoughImputer(Imputer):
     """Fill each gap with its column's median or commonest level (Breiman and Cutler).
 
@@ -50,8 +48,7 @@ class RoughImputer(Imputer):
         and `transform` always get the whole column's value.
     """
 
-    def __init__(self, by_class: bool = True) -> None:
-        self.by_class = by_class
+    by_class: bool = True
 
     def _fit(self, table: Table, y: np.ndarray | None) -> np.ndarray:
         self._overall = _typical_row(table)
@@ -78,6 +75,7 @@ def proximity_fill(
     return np.divide(sums[:, 0], sums[:, 1], out=previous.copy(), where=sums[:, 1] > 0)
 
 
+@dataclass(repr=False, eq=False)
 class ProximityImputer(Imputer):
     """Fill each gap from the rows that share its leaves in a random forest for `y` (Breiman and Cutler).
 
@@ -109,34 +107,20 @@ class ProximityImputer(Imputer):
 
     _needs_target = True
 
-    def __init__(
-        self,
-        n_iter: int = 5,
-        n_estimators: int = 300,
-        *,
-        by_class: bool = False,
-        out_of_bag: bool = False,
-        vote: str = "sum",
-        n_jobs: int | None = None,
-        random_state: Any = None,
-    ) -> None:
-        self.n_iter = n_iter
-        self.n_estimators = n_estimators
-        self.by_class = by_class
-        self.out_of_bag = out_of_bag
-        self.vote = vote
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    n_iter: int = 5
+    n_estimators: int = 300
+    _: KW_ONLY
+    by_class: bool = False
+    out_of_bag: bool = False
+    vote: str = "sum"
+    n_jobs: int | None = None
+    random_state: Any = None
 
     def _fit(self, table: Table, y: np.ndarray | None) -> np.ndarray:
         check_scalar(self.n_iter, "n_iter", Integral, min_val=1)
-        if self.vote not in ("sum", "mean"):
-            raise ValueError(f"vote must be 'sum' or 'mean', not {self.vote!r}.")
-        self._overall, self._scale, self._donors = (
-            _typical_row(table),
-            column_scale(table.values.T),
-            table.values,
-        )
+        require_choice("vote", self.vote, "sum", "mean")
+        self._overall, self._donors = _typical_row(table), table.values
+        self._scale = column_scale(table.values.T)
         values = _rough_fill(table, self._overall, y if self.by_class else None)
         if not table.fields:
             return values
@@ -144,9 +128,8 @@ class ProximityImputer(Imputer):
         labelled, rng = ~np.isnan(outcome), np.random.default_rng(self.random_state)
         for _ in range(self.n_iter if table.n_cells else 1):
             inputs = self._inputs(values)
-            self.forest_.set_params(random_state=int(rng.integers(2**31))).fit(
-                inputs[labelled], outcome[labelled]
-            )
+            self.forest_.set_params(random_state=int(rng.integers(2**31)))
+            self.forest_.fit(inputs[labelled], outcome[labelled])
             self._leaves = self.forest_.apply(inputs).T.astype(np.int32, order="C")
             self._counted = np.ones(self._leaves.shape, dtype=bool)
             if self.out_of_bag:
@@ -163,16 +146,13 @@ class ProximityImputer(Imputer):
 
     def _new_forest(self, y: np.ndarray) -> tuple[Any, np.ndarray]:
         """An unfitted forest with the settings of R's randomForest, and its outcome, NaN where unknown."""
+        shared = {"n_estimators": self.n_estimators, "n_jobs": self.n_jobs}
         if is_quantity(y):
             outcome = pd.to_numeric(pd.Series(y)).to_numpy(float, na_value=np.nan)
-            forest = RandomForestRegressor(
-                self.n_estimators, max_features=1 / 3, min_samples_split=6, n_jobs=self.n_jobs
-            )
+            forest = RandomForestRegressor(max_features=1 / 3, min_samples_split=6, **shared)
             return forest, (outcome - np.nanmean(outcome)) / (np.nanstd(outcome) or 1.0)
         labels = class_codes(y)[0]
-        return RandomForestClassifier(self.n_estimators, n_jobs=self.n_jobs), np.where(
-            labels < 0, np.nan, labels
-        )
+        return RandomForestClassifier(**shared), np.where(labels < 0, np.nan, labels)
 
     def _inputs(self, values: np.ndarray) -> np.ndarray:
         # Forests work in single precision, which would flatten a column that lies far from zero.
@@ -191,7 +171,5 @@ class ProximityImputer(Imputer):
             sums += (sparse.csc_array((counted.astype(float), homes, pointers), shape) @ statistics)[reached]
         columns = np.split(sums, np.cumsum([part.shape[1] for part in parts[:-1]]), axis=1)
         for j, part, summed in zip(table.incomplete, parts, columns, strict=True):
-            rows, levels = table.gap_rows[j], table.fields[j].n_levels
-            values[j, rows] = proximity_fill(
-                summed[rows], part.sum(axis=0), values[j, rows], levels, self.vote
-            )
+            rows, levels, totals = table.gap_rows[j], table.fields[j].n_levels, part.sum(axis=0)
+            values[j, rows] = proximity_fill(summed[rows], totals, values[j, rows], levels, self.vote)

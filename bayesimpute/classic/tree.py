@@ -78,9 +78,8 @@ def grow(data: Training, weights: np.ndarray, by_ratio: bool, max_depth: int | N
             nodes.append(Node(np.bincount(data.labels[rows[keep]], part, data.classes)))
             if part.sum() + TIE >= 2 * data.min_weight:
                 kept[rows] = keep
-                pending.append(
-                    (nodes[-1], order[kept[order]].reshape(len(order), -1), rows[keep], part, depth + 1)
-                )
+                sorted_rows = order[kept[order]].reshape(len(order), -1)
+                pending.append((nodes[-1], sorted_rows, rows[keep], part, depth + 1))
     return nodes
 
 

@@ -13,19 +13,15 @@ def available_bytes() -> float:
     used = process.memory_info()
     room = [psutil.virtual_memory().available]
     if hasattr(psutil, "RLIMIT_AS"):
-        caps = [
-            (process.rlimit(psutil.RLIMIT_AS)[0], used.vms),
-            (process.rlimit(psutil.RLIMIT_DATA)[0], used.data),
-        ]
-        room += [cap - taken for cap, taken in caps if cap != psutil.RLIM_INFINITY]
-    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        room.append(int(limit) - used.rss)
+        for limit, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (cap := process.rlimit(limit)[0]) != psutil.RLIM_INFINITY:
+                room.append(cap - taken)
+    if _CONTAINER_LIMIT.exists() and (text := _CONTAINER_LIMIT.read_text().strip()).isdigit():
+        room.append(int(text) - used.rss)
     return min(room)
 
 
 def require_memory(needed: float, remedy: str) -> None:
     if needed > 50e6 and needed > (room := available_bytes()):
-        free = max(room, 0) / 1e9
-        raise ValueError(
-            f"This needs about {needed / 1e9:.1f} GB of memory, and {free:.1f} GB is free. {remedy}"
-        )
+        sizes = f"about {needed / 1e9:.1f} GB of memory, and {max(room, 0) / 1e9:.1f} GB is free"
+        raise ValueError(f"This needs {sizes}. {remedy}")

@@ -1,13 +1,17 @@
 """What every sampler hands back: named arrays only, so that storage needs to know no model."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from bayesimpute.sampling.recording import summarise_columns
 from bayesimpute.table import Table
 from bayesimpute.table.notes import Note
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _DOUBLE_PRECISION_CELLS = 40e6
 # An ArviZ group without xarray: its variables and its coordinates, each by name as (dimensions, values).
@@ -47,20 +51,32 @@ class Posterior:
         """A parameter's m draws, in the order of the tables that they made."""
         return self.parameters[name][self.chosen[:, 0], self.chosen[:, 1]]
 
-    @classmethod
-    def from_draws(
-        cls, table: Table, cells: np.ndarray, m: int, expected: np.ndarray | None = None
-    ) -> "Posterior":
-        """Summarise ``cells[chain, draw, cell]`` and space m tables evenly over them.
+    def chosen_cells(self, cells: Any = slice(None)) -> np.ndarray:
+        """Some cells' m draws, likewise."""
+        return self.cells[*self.chosen.T, cells]
 
-        `expected` (see `Table.slots`) gives exact means and level shares in place of the draws' own.
-        """
+    def spread(self, most: int) -> np.ndarray:
+        """Up to `most` (chain, draw) pairs, evenly `spaced`."""
+        chains, draws, _ = self.cells.shape
+        return spaced(chains, draws, min(most, chains * draws))
+
+    @classmethod
+    def from_draws(cls, table: Table, cells: np.ndarray, m: int, summary: CellSummary | None = None) -> Self:
+        """Space m tables evenly over ``cells[chain, draw, cell]``, and summarise them if need be."""
         chains, draws, _ = cells.shape
         if chains * draws < m:
             raise ValueError(f"{chains * draws} draws cannot give m={m} tables. Draw more, or lower m.")
         flat = cells.reshape(chains * draws, table.n_cells)
-        trace, summary = column_summaries(table, flat), summarise(table, list(flat), expected)
+        trace, summary = column_summaries(table, flat), summary or summarise(table, list(flat))
         return cls(cells, spaced(chains, draws, m), summary, trace.reshape(chains, draws, *trace.shape[1:]))
+
+
+def as_dataset(draws: Mapping[str, np.ndarray], dims: Mapping[str, Any], coords: dict) -> "xr.Dataset":
+    """Draws as an ArviZ group, given each variable's `dims` after chain and draw, and their labels."""
+    import xarray as xr
+
+    found = xr.Dataset({name: (("chain", "draw", *dims[name]), x) for name, x in draws.items()})
+    return found.assign_coords({dim: coords.get(dim, np.arange(size)) for dim, size in found.sizes.items()})
 
 
 def column_edges(table: Table) -> np.ndarray:

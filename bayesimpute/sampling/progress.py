@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -31,9 +31,6 @@ def progress_bar(total: int, shown: bool, unit: str = "sweep") -> Iterator[tqdm]
     """A bar that appears only if the work takes a while, and clears itself."""
     watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     pace = {"delay": 1, "mininterval": 0.2} if watched else {"delay": 10, "mininterval": 10}  # spare the logs
-    with tqdm(total=total, desc="Imputing", unit=unit, leave=False, disable=not shown, **pace) as bar:
-        if shown:
-            with event.install_listener("numba:compile", _CompileNotice()):
-                yield bar
-        else:
-            yield bar
+    bar = tqdm(total=total, desc="Imputing", unit=unit, leave=False, disable=not shown, **pace)
+    with bar, event.install_listener("numba:compile", _CompileNotice()) if shown else nullcontext():
+        yield bar

@@ -28,15 +28,13 @@ class Run:
     executor: Any = None
 
     def __post_init__(self) -> None:
-        if not is_whole(self.m, 1, MAX_TABLES):
-            raise ValueError(f"m must be a whole number from 1 to {MAX_TABLES:,}, not {self.m!r}.")
-        for name in ("chains",) if self.max_sweeps is None else ("chains", "max_sweeps"):
-            if not is_whole(getattr(self, name), 1):
-                raise ValueError(f"{name} must be a positive whole number, not {getattr(self, name)!r}.")
-        if self.n_jobs not in (None, -1) and not is_whole(self.n_jobs, 1):
-            raise ValueError(f"n_jobs must be a positive whole number, -1 or None, not {self.n_jobs!r}.")
-        if self.sampler not in ("auto", "compiled", "pymc"):
-            raise ValueError(f"sampler must be 'auto', 'compiled' or 'pymc', not {self.sampler!r}.")
+        require_whole("m", self.m, 1, MAX_TABLES)
+        require_whole("chains", self.chains)
+        if self.max_sweeps is not None:
+            require_whole("max_sweeps", self.max_sweeps)
+        if self.n_jobs not in (None, -1):
+            require("n_jobs", self.n_jobs, is_whole(self.n_jobs, 1), "a positive whole number, -1 or None")
+        require_choice("sampler", self.sampler, "auto", "compiled", "pymc")
 
     def generator(self, *purpose: int) -> np.random.Generator:
         """A random stream of its own for each purpose. Chain c uses ``generator(0, c)``."""
@@ -51,10 +49,7 @@ def recorded_seed(seed: Any) -> int:
         return int(seed.randint(2**53, dtype=np.int64))
     if isinstance(seed, np.random.Generator | np.random.BitGenerator | np.random.SeedSequence):
         return int(np.random.default_rng(seed).integers(2**53))
-    if not is_whole(seed, 0):
-        raise ValueError(
-            f"seed must be a non-negative whole number, a NumPy generator or None, not {seed!r}."
-        )
+    require("seed", seed, is_whole(seed, 0), "a non-negative whole number, a NumPy generator or None")
     return int(seed)
 
 
@@ -64,3 +59,23 @@ def is_whole(value: Any, least: int, most: float = np.inf) -> bool:
 
 def is_positive(value: Any) -> bool:
     return isinstance(value, Real) and 0 < float(value) < np.inf
+
+
+def require(name: str, value: Any, valid: bool, wanted: str) -> None:
+    """Refuse a setting that is not `valid`, and say what is `wanted`."""
+    if not valid:
+        raise ValueError(f"{name} must be {wanted}, not {value!r}.")
+
+
+def require_whole(name: str, value: Any, least: int = 1, most: float = np.inf) -> None:
+    wanted = "a positive whole number" if most == np.inf else f"a whole number from {least} to {most:,}"
+    require(name, value, is_whole(value, least, most), wanted)
+
+
+def require_choice(name: str, value: Any, *choices: Any) -> None:
+    require(name, value, value in choices, f"{', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}")
+
+
+def require_positive(settings: Any, *names: str) -> None:
+    for name in names:
+        require(name, getattr(settings, name), is_positive(getattr(settings, name)), "a positive number")

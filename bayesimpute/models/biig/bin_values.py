@@ -17,32 +17,21 @@ def _invert(
             share -= probabilities[b, k]
             b += 1
         size = edges[b + 1] - edges[b]
-        bins[k] = b
-        picks[k] = edges[b] + (
-            int(share / probabilities[b, k] * size) if share < probabilities[b, k] else size
-        )
-        if picks[k] == edges[b + 1]:
-            picks[k] -= 1
+        place = int(share / probabilities[b, k] * size) if share < probabilities[b, k] else size
+        bins[k], picks[k] = b, edges[b] + (place if place < size else size - 1)
 
 
 @kernel
-def _polya_urn(
-    bins: np.ndarray,
-    uniforms: np.ndarray,
-    edges: np.ndarray,
-    firsts: np.ndarray,
-    urn: np.ndarray,
-    picks: np.ndarray,
-) -> None:
-    """Each pick goes back into its bin's urn, which lies from urn[firsts[bin]]."""
-    drawn = np.zeros(len(firsts), np.int64)
-    for k in range(len(bins)):
-        b = bins[k]
+def _polya_urn(bins: np.ndarray, uniforms: np.ndarray, edges: np.ndarray, firsts: np.ndarray) -> np.ndarray:
+    """A pick from each given bin. It goes back into that bin's urn, which lies from urn[firsts[bin]]."""
+    drawn, urn, picks = np.zeros_like(firsts), np.empty(len(bins), np.int64), np.empty(len(bins), np.int64)
+    for k, b in enumerate(bins):
         size = edges[b + 1] - edges[b]
         ball = int(uniforms[k] * (size + drawn[b]))
         picks[k] = edges[b] + ball if ball < size else urn[firsts[b] + ball - size]
         urn[firsts[b] + drawn[b]] = picks[k]
         drawn[b] += 1
+    return picks
 
 
 class Donors(NamedTuple):
@@ -79,6 +68,4 @@ class Donors(NamedTuple):
     def bootstrap(self, bins: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A value in each given bin, under one Bayesian bootstrap of the observed values (Rubin, 1981)."""
         counts = np.bincount(bins, minlength=len(self.means))
-        urn, picks = np.empty((2, len(bins)), np.int64)
-        _polya_urn(bins, rng.random(len(bins)), self.edges, np.cumsum(counts) - counts, urn, picks)
-        return self.values[picks]
+        return self.values[_polya_urn(bins, rng.random(len(bins)), self.edges, np.cumsum(counts) - counts)]

@@ -6,10 +6,36 @@ or -1, its first entry). A factor has one group of entries for all rows, then on
 """
 
 import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from bayesimpute.numerics.binning import Bins
 from bayesimpute.numerics.compiler import kernel
+
+
+def bin_codes(bins: Sequence[Bins], values: np.ndarray) -> np.ndarray:
+    codes = np.empty(values.shape, np.int16)
+    for j, own in enumerate(bins):
+        codes[j] = own.code(values[j])
+    return codes
+
+
+class Binned(NamedTuple):
+    codes: np.ndarray  # [column, row]
+    sizes: np.ndarray  # [column]: its number of levels
+    gaps: np.ndarray  # the rows of all gaps, column by column
+    starts: np.ndarray  # [column + 1]: where its gaps begin
+
+    @classmethod
+    def of(cls, bins: Sequence[Bins], values: np.ndarray) -> "Binned":
+        codes, sizes = bin_codes(bins, values), np.array([own.size for own in bins])
+        gaps = [np.empty(0, np.uint32), *(np.flatnonzero(x < 0).astype(np.uint32) for x in codes)]
+        return cls(codes, sizes, np.concatenate(gaps), np.cumsum([len(rows) for rows in gaps]))
+
+    def rows(self, column: int) -> np.ndarray:
+        return self.gaps[self.starts[column] : self.starts[column + 1]]
 
 
 @kernel
@@ -29,17 +55,10 @@ def count_rows(codes: np.ndarray, column: int, factors: np.ndarray, counts: np.n
 
 
 @kernel
-def count_fills(
-    observed: np.ndarray,
-    filled: np.ndarray,
-    gaps: np.ndarray,
-    starts: np.ndarray,
-    column: int,
-    factors: np.ndarray,
-    counts: np.ndarray,
-) -> None:
-    """Add what the filled cells bring to `count_rows`. Column j's gaps are gaps[starts[j]:starts[j + 1]]."""
-    response = observed[column]
+def count_fills(data: Binned, filled: np.ndarray, j: int, factors: np.ndarray, counts: np.ndarray) -> None:
+    """Add what the filled cells bring to `count_rows` of column j."""
+    observed, _, gaps, starts = data
+    response = observed[j]
     for f in range(len(factors)):
         child, size, parent, first = factors[f, 0], factors[f, 1], factors[f, 2], factors[f, 3]
         x = filled[child]
@@ -58,23 +77,21 @@ def count_fills(
 
 
 @kernel
-def level_probabilities(
-    codes: np.ndarray, rows: np.ndarray, factors: np.ndarray, log_tables: np.ndarray, out: np.ndarray
-) -> None:
-    """Set out[level, k] to its posterior in rows[k]. A missing predictor reads the last entry, which is 0."""
-    levels = len(out)
-    entries = np.empty(len(rows), np.uint32)
+def posterior(factors: np.ndarray, logs: np.ndarray, codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """[level, row]: the response's distribution. A missing predictor reads the last entry, which is 0."""
+    levels = logs.shape[1]
+    out, entries = np.empty((levels, len(rows))), np.empty(len(rows), np.uint32)
     for level in range(levels):
         for k in range(len(rows)):
-            out[level, k] = log_tables[0, level]
+            out[level, k] = logs[0, level]
     for f in range(len(factors)):
         x, size, parent, first = codes[factors[f, 0]], factors[f, 1], factors[f, 2], factors[f, 3]
         for k in range(len(rows)):
             group = 1 + codes[parent, rows[k]] if parent >= 0 else 0
-            entries[k] = first + group * size + x[rows[k]] if x[rows[k]] >= 0 else len(log_tables) - 1
+            entries[k] = first + group * size + x[rows[k]] if x[rows[k]] >= 0 else len(logs) - 1
         for level in range(levels):
             for k in range(len(rows)):
-                out[level, k] += log_tables[entries[k], level]
+                out[level, k] += logs[entries[k], level]
     for k in range(len(rows)):
         top, total = -np.inf, 0.0
         for level in range(levels):
@@ -84,3 +101,4 @@ def level_probabilities(
             total += out[level, k]
         for level in range(levels):
             out[level, k] /= total
+    return out

@@ -31,25 +31,15 @@ def tables_model(step: Step, counts: np.ndarray, entries: Sequence[str], bins: S
             conditional = _dirichlet(f"conditional_{size}", concentration, seen, dims)
             parts.append(conditional.swapaxes(-1, -2).reshape((*counts.shape[:-2], place.size, len(bins))))
             places.append(place.ravel())
-        tables = pt.take(
-            pt.concatenate(parts, axis=-2), np.argsort(np.concatenate(places)), axis=counts.ndim - 2
-        )
+        order = np.argsort(np.concatenate(places))
+        tables = pt.take(pt.concatenate(parts, axis=-2), order, axis=counts.ndim - 2)
         pm.Deterministic("tables", tables, dims=(*batch, "entry", "bin"))
     return model
 
 
-def step_model(
-    step: Step,
-    counts: np.ndarray,
-    codes: np.ndarray,
-    entries: Sequence[str],
-    bins: Sequence[str],
-    rows: np.ndarray,
-) -> pm.Model:
-    """`tables_model`, with the bin of each gap as the latent variable ``missing``.
-
-    `codes` is the binned table, and `rows` the positions of the gaps.
-    """
+def step_model(step: Step, codes: np.ndarray, entries: Sequence[str], bins: Sequence[str]) -> pm.Model:
+    """`tables_model` of the binned table `codes`, with each gap's bin as the latent variable ``missing``."""
+    counts, rows = step.current_counts(codes), step.data.rows(step.column).astype(np.intp)
     child, size, parent, first = step.factors.T
     x, given = codes[np.ix_(child, rows)].T, np.where(parent >= 0, codes[np.ix_(parent, rows)].T, -1)
     entry = np.where(x >= 0, first + (1 + given) * size + x, 0)
@@ -57,9 +47,8 @@ def step_model(
     with tables_model(step, counts, entries, bins) as model:
         model.add_coord("row", rows)
         logs = pt.log(model["tables"])
-        pm.Categorical(
-            "missing", logit_p=logs[0] + (logs[entry] * informative[..., None]).sum(axis=1), dims="row"
-        )
+        evidence = (logs[entry] * informative[..., None]).sum(axis=1)
+        pm.Categorical("missing", logit_p=logs[0] + evidence, dims="row")
     return model
 
 

@@ -10,13 +10,20 @@ import numpy as np
 
 from bayesimpute import ordering
 from bayesimpute.models.base import SAVED_VALUES, Model, StaleState, require_shapes
-from bayesimpute.models.biig.single_pass import Plan
-from bayesimpute.models.biig.step import Step, current_counts
+from bayesimpute.models.biig.single_pass import SinglePass
+from bayesimpute.models.biig.step import Step
 from bayesimpute.numerics.binning import Bins
 from bayesimpute.sampling.chains import worker_count
-from bayesimpute.sampling.posterior import CellSummary, Posterior, cell_precision, column_summaries, spaced
+from bayesimpute.sampling.posterior import (
+    CellSummary,
+    Posterior,
+    as_dataset,
+    cell_precision,
+    column_summaries,
+    spaced,
+)
 from bayesimpute.sampling.progress import progress_bar
-from bayesimpute.sampling.run import Run, is_positive, is_whole
+from bayesimpute.sampling.run import Run, is_positive, require, require_choice, require_whole
 from bayesimpute.table import Column, Table
 from bayesimpute.table.notes import Note
 from bayesimpute.wording import describe_order
@@ -25,9 +32,9 @@ if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
 
-_MOST_BINS, _NUTS_STEPS = 100, 200
+_MOST_BINS, _NUTS_DRAWS, _NUTS_TUNE = 100, 200, 500
 _THREADED_WORK = 1e6  # cells times columns; below it, threads only wait for the GIL
-_PLANS: WeakKeyDictionary[Posterior, Plan] = WeakKeyDictionary()  # for new rows
+_FITTED: WeakKeyDictionary[Posterior, SinglePass] = WeakKeyDictionary()  # for new rows
 
 
 @dataclass
@@ -74,17 +81,13 @@ class BIIG(Model):
     label_in_point: bool = False
 
     def __post_init__(self) -> None:
-        positive = is_positive(self.smoothing)
-        rules = {
-            "bins": (is_whole(self.bins, 2, _MOST_BINS), f"from 2 to {_MOST_BINS}"),
-            "significance": (is_positive(self.significance) and self.significance < 1, "in (0, 1)"),
-            "smoothing": (positive or self.smoothing == "adaptive", "a positive number or 'adaptive'"),
-            "dependence": (self.dependence in ("naive", "tree"), "'naive' or 'tree'"),
-            "fill": (self.fill in ("median", "mean"), "'median' or 'mean'"),
-        }
-        for setting, (valid, wanted) in rules.items():
-            if not valid:
-                raise ValueError(f"{setting} must be {wanted}, not {getattr(self, setting)!r}.")
+        require_whole("bins", self.bins, 2, _MOST_BINS)
+        level, smoothing = self.significance, self.smoothing
+        require("significance", level, is_positive(level) and level < 1, "in (0, 1)")
+        if smoothing != "adaptive":
+            require("smoothing", smoothing, is_positive(smoothing), "a positive number or 'adaptive'")
+        require_choice("dependence", self.dependence, "naive", "tree")
+        require_choice("fill", self.fill, "median", "mean")
 
     def describe(self, table: Table, posterior: Posterior, run: Run) -> list[str]:
         order = [note.column for note in posterior.notes if note.code == "visited"]
@@ -95,17 +98,11 @@ class BIIG(Model):
             describe_order(order, self.name == "wbiig", self.target),
         ]
         if numeric := not all(field.levelled for field in table.fields):
-            rule = (
-                "at quantiles"
-                if self.target is None
-                else f"by ChiMerge (Kerber, 1992) at the {self.significance:g} level"
-            )
+            merged = f"by ChiMerge (Kerber, 1992) at the {self.significance:g} level"
+            rule = "at quantiles" if self.target is None else merged
             sentences.append(f"Numeric variables were cut into at most {self.bins} bins {rule}.")
-        prior = (
-            "weights chosen by marginal likelihood"
-            if self.smoothing == "adaptive"
-            else f"weight {self.smoothing:g}"
-        )
+        adaptive = self.smoothing == "adaptive"
+        prior = "weights chosen by marginal likelihood" if adaptive else f"weight {self.smoothing:g}"
         sentences.append(
             "Each data set came from an independent pass that drew the probabilities from their Dirichlet "
             f"posterior (prior {prior}){' in PyMC' * (run.sampler == 'pymc')}, and then the missing values"
@@ -122,41 +119,34 @@ class BIIG(Model):
 
         table = Table.from_frame(data, columns)
         self.check(table, Run(1, 0))
-        plan, models = self._plan(table, 0), {}
-        for j, codes in plan.point_codes(plan.point(), table.incomplete):
-            step = plan.step(j)
-            counts = current_counts(step, plan.data, codes)
-            models[table.names[j]] = step_model(step, counts, codes, *_labels(plan, step), table.gap_rows[j])
-        return models
+        one_pass = self._prepare(table, 0)
+        met = one_pass.point_codes(one_pass.point(), table.incomplete)
+        return {table.names[j]: step_model(one_pass.step(j), codes, *one_pass.labels(j)) for j, codes in met}
 
     def sample(self, table: Table, run: Run) -> Posterior:
-        plan = self._plan(table, run.seed)
+        one_pass = self._prepare(table, run.seed)
         cells = np.empty((run.m, table.n_cells), cell_precision(table, run.m))
         parameters: dict[str, np.ndarray] = {}
         notes: list[Note] = []
         with progress_bar(run.m, run.progress, "table") as bar:
-            summary = plan.point()
+            summary = one_pass.point()
             if run.sampler == "pymc":
-                parameters, notes = _draw_by_pymc(plan, run, cells)
+                parameters, notes = _draw_by_pymc(one_pass, run, cells)
             elif table.n_cells:
                 for j in table.incomplete:
-                    plan.step(j)  # before the threads share it
+                    one_pass.step(j)  # before the threads share it
                 large = table.n_cells * len(table.fields) > _THREADED_WORK
                 with ThreadPoolExecutor(worker_count(run.n_jobs) if large else 1) as pool:
-                    for _ in pool.map(lambda k: plan.draw([k], plan.conjugate, cells), range(run.m)):
+                    for _ in pool.map(lambda k: one_pass.draw([k], one_pass.conjugate, cells), range(run.m)):
                         bar.update()
         fixed = {
-            "order": np.array(plan.order, dtype=np.int64),
-            "sizes": np.array([bins.size for bins in plan.bins], dtype=np.int64),
-            "cuts": np.concatenate([np.empty(0), *(bins.cuts for bins in plan.bins)]),
+            "order": np.array(one_pass.order, dtype=np.int64),
+            "sizes": np.array([bins.size for bins in one_pass.bins], dtype=np.int64),
+            "cuts": np.concatenate([np.empty(0), *(bins.cuts for bins in one_pass.bins)]),
             "seed": np.frombuffer(str(run.seed).encode(), np.uint8),  # as digits, for it may be of any size
         }
-        return replace(
-            _posterior(table, cells, summary),
-            parameters=parameters,
-            fixed=fixed,
-            notes=(*_notes(plan), *notes),
-        )
+        posterior = _posterior(table, cells, summary)
+        return replace(posterior, parameters=parameters, fixed=fixed, notes=(*one_pass.notes(), *notes))
 
     def check_state(self, table: Table, posterior: Posterior, run: Run) -> None:
         fixed, n = posterior.fixed, len(table.fields)
@@ -164,8 +154,8 @@ class BIIG(Model):
             raise StaleState("The stored order or bins do not fit the table. Impute again.")
         cuts, digits = int(fixed["sizes"].sum()) - n, len(str(run.seed))
         require_shapes(fixed, {"order": (n,), "sizes": (n,), "cuts": (cuts,), "seed": (digits,)})
-        plan, drawn = self._fitted_plan(table, posterior), table.incomplete if run.sampler == "pymc" else []
-        shapes = {f"tables_{j}": (1, run.m, *map(len, _labels(plan, plan.step(j)))) for j in drawn}
+        one_pass, drawn = self._fitted(table, posterior), table.incomplete if run.sampler == "pymc" else []
+        shapes = {f"tables_{j}": (1, run.m, *map(len, one_pass.labels(j))) for j in drawn}
         require_shapes(posterior.parameters, shapes)
 
     def saved_groups(self, table: Table, posterior: Posterior, run: Run) -> Mapping[str, "xr.Dataset | None"]:
@@ -174,55 +164,40 @@ class BIIG(Model):
         return {"posterior": None} if large else self.inference_groups(table, posterior, run)
 
     def sample_new(self, fitted: Table, posterior: Posterior, rows: Table, run: Run) -> Posterior:
-        return _posterior(rows, *self._fitted_plan(fitted, posterior).fill_new(posterior, rows, run))
+        return _posterior(rows, *self._fitted(fitted, posterior).fill_new(posterior, rows, run))
 
     def inference_groups(self, table: Table, posterior: Posterior, run: Run) -> dict[str, "xr.Dataset"]:
-        import xarray as xr
-
-        plan, m = self._fitted_plan(table, posterior), len(posterior.chosen)
-        drawn: dict[int, list[np.ndarray]] = {j: [] for j in table.incomplete}
-        for k in range(m):
-            for j, tables, _ in plan.drawn_tables(posterior, k, table.incomplete):
-                drawn[j].append(tables.ravel())
-        if not drawn:
+        if not table.incomplete:
             return {}
-        names = []
-        for j in drawn:
-            entries, bins = _labels(plan, plan.step(j))
+        one_pass, names, rows = self._fitted(table, posterior), [], []
+        for entries, bins in map(one_pass.labels, table.incomplete):
             names += [f"P({e} | {b})" if i else f"P({b})" for i, e in enumerate(entries) for b in bins]
-        tables = np.concatenate(list(drawn.values()), axis=1)[None]
-        coords = {"chain": [0], "draw": np.arange(m), "entry": names}
-        return {"posterior": xr.Dataset({"tables": (("chain", "draw", "entry"), tables)}, coords)}
+        for k in range(len(posterior.chosen)):
+            drawn = {j: tables for j, tables, _ in one_pass.drawn_tables(posterior, k, table.incomplete)}
+            rows.append(np.concatenate([drawn[j] for j in table.incomplete], axis=None))
+        draws = {"tables": np.array([rows])}
+        return {"posterior": as_dataset(draws, {"tables": ["entry"]}, {"entry": names})}
 
     def working_bytes(self, table: Table, run: Run) -> float:
-        levels = sum(field.n_levels or self.bins for field in table.fields)
-        return 2.0 * table.values.nbytes + 8.0 * levels * sum(
-            table.fields[j].n_levels or self.bins for j in table.incomplete
-        )
+        levels = np.array([field.n_levels or self.bins for field in table.fields])
+        return 2.0 * table.values.nbytes + 8.0 * levels.sum() * levels[table.incomplete].sum()
 
     def _order(self, table: Table, bins: Sequence[Bins], target: int | None) -> list[int]:
         return ordering.rank(table, bins, target).order(weighted=False)
 
-    def _plan(self, table: Table, seed: int) -> Plan:
+    def _prepare(self, table: Table, seed: int) -> SinglePass:
         target = ordering.target_field(table, self.target)
         bins = ordering.field_bins(table, target, self.bins, self.significance)
-        return self._assemble(table, bins, self._order(table, bins, target), seed)
+        return SinglePass(self, table, bins, self._order(table, bins, target), seed)
 
-    def _fitted_plan(self, table: Table, posterior: Posterior) -> Plan:
-        if posterior not in _PLANS:
+    def _fitted(self, table: Table, posterior: Posterior) -> SinglePass:
+        if posterior not in _FITTED:
             fixed = posterior.fixed
             cuts = np.split(fixed["cuts"], np.cumsum(fixed["sizes"] - 1))
             bins = [Bins(points, field.levelled) for points, field in zip(cuts, table.fields, strict=False)]
-            _PLANS[posterior] = self._assemble(
-                table, bins, fixed["order"].tolist(), int(fixed["seed"].tobytes())
-            )
-        return _PLANS[posterior]
-
-    def _assemble(self, table: Table, bins: Sequence[Bins], order: Sequence[int], seed: int) -> Plan:
-        target, tree = ordering.target_field(table, self.target), self.dependence == "tree"
-        return Plan(
-            table, bins, order, target, seed, tree, self.smoothing, self.fill == "mean", self.label_in_point
-        )
+            order, seed = fixed["order"].tolist(), int(fixed["seed"].tobytes())
+            _FITTED[posterior] = SinglePass(self, table, bins, order, seed)
+        return _FITTED[posterior]
 
 
 @dataclass
@@ -252,63 +227,24 @@ def _posterior(table: Table, cells: np.ndarray, summary: CellSummary) -> Posteri
     return Posterior(cells[None], spaced(1, len(cells), len(cells)), summary, trace)
 
 
-def _draw_by_pymc(plan: Plan, run: Run, cells: np.ndarray) -> tuple[dict[str, np.ndarray], list[Note]]:
+def _draw_by_pymc(one_pass: SinglePass, run: Run, cells: np.ndarray) -> tuple[dict, list[Note]]:
     """One NUTS chain a step, over the tables of all passes at once. Its last draw serves them all."""
     from bayesimpute.models.biig.graph import tables_model
     from bayesimpute.sampling.pymc.route import sample_trace
 
     parameters, notes, one_chain = {}, [], replace(run, m=1, chains=1)
 
-    def sampler(step: Step, passes: Sequence[int], counts: list[np.ndarray]) -> np.ndarray:
-        graph = tables_model(step, np.array(counts), *_labels(plan, step))
-        tables = np.ones((len(passes), *counts[0].shape))
+    def sampler(step: Step, _: Sequence[int], counts: list[np.ndarray]) -> np.ndarray:
+        graph = tables_model(step, np.array(counts), *one_pass.labels(step.column))
+        tables = np.ones(np.shape(counts))
         if graph.free_RVs:
-            trace = sample_trace(
-                graph, one_chain, draws=_NUTS_STEPS, stream=step.column, var_names=["tables"]
-            )
+            trace = sample_trace(graph, one_chain, _NUTS_DRAWS, _NUTS_TUNE, step.column, var_names=["tables"])
             tables = trace["posterior"]["tables"].to_numpy()[0, -1]
             if divergent := int(trace["sample_stats"]["diverging"].sum()):
-                notes.append(
-                    Note(plan.table.names[step.column], "diverged", f"{divergent} draws of NUTS diverged")
-                )
+                name = one_pass.table.names[step.column]
+                notes.append(Note(name, "diverged", f"{divergent} draws of NUTS diverged"))
         parameters[f"tables_{step.column}"] = tables[None]
         return tables
 
-    plan.draw(range(run.m), sampler, cells)
+    one_pass.draw(range(run.m), sampler, cells)
     return parameters, notes
-
-
-def _bin_names(plan: Plan, j: int) -> list[str]:
-    field = plan.table.fields[j]
-    if field.levels is not None:
-        return [str(level) for level in field.levels]
-    donors = plan.donors(j)
-    low, high = (field.decode(donors.values[at]) for at in (donors.edges[:-1], donors.edges[1:] - 1))
-    style = ".10g" if field.units.family == "number" else ""
-    return [
-        f"{a:{style}}" if a == b else f"{a:{style}} to {b:{style}}" for a, b in zip(low, high, strict=True)
-    ]
-
-
-def _labels(plan: Plan, step: Step) -> tuple[list[str], list[str]]:
-    """The names of a step's entries, and of its response's bins."""
-    names, entries = plan.table.names, ["marginal"]
-    for child, _, parent, _ in step.factors:
-        conditions = (
-            [f"[{names[parent]}: {name}] " for name in _bin_names(plan, parent)] if parent >= 0 else []
-        )
-        entries += [
-            f"{c}{names[child]} = {name}" for c in ["", *conditions] for name in _bin_names(plan, child)
-        ]
-    return entries, [f"{names[step.column]} = {name}" for name in _bin_names(plan, step.column)]
-
-
-def _notes(plan: Plan) -> tuple[Note, ...]:
-    notes = []
-    for place, j in enumerate(plan.visited(plan.table), 1):
-        size = plan.bins[j].size
-        binned = "" if plan.bins[j].levelled else f", in {size} bins"
-        if size == 1:
-            binned = ", in one bin, so without regard to the other columns"
-        notes.append(Note(plan.table.names[j], "visited", f"filled at step {place} of the pass{binned}"))
-    return tuple(notes)

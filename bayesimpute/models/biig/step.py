@@ -7,36 +7,40 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.models.biig.count_tables import count_fills, count_rows, level_probabilities
+from bayesimpute.models.biig.count_tables import Binned, count_fills, count_rows
 from bayesimpute.numerics.information import shared_bits
 
 _TREE_COLUMNS, _TREE_ROWS, _TREE_LEVELS = 24, 10_000, 32
 _STRENGTHS = 2.0 ** np.arange(-1, 12)
 
 
-class Binned(NamedTuple):
-    codes: np.ndarray  # [column, row]
-    sizes: np.ndarray  # [column]: its number of levels
-    gaps: np.ndarray  # the rows of all gaps, column by column
-    starts: np.ndarray  # [column + 1]: where its gaps begin
-
-    def rows(self, column: int) -> np.ndarray:
-        return self.gaps[self.starts[column] : self.starts[column + 1]]
-
-
 class Step(NamedTuple):
+    data: Binned
     column: int
     factors: np.ndarray
     groups: np.ndarray  # the entry at which each distribution over a predictor's levels begins
     prior: np.ndarray  # [entry, 1]: Dirichlet concentrations
     counts: np.ndarray  # of the observed cells, with the spare entry and level
 
+    def current_counts(self, filled: np.ndarray) -> np.ndarray:
+        """[entry, level]: the counts when the cells filled so far are taken as data."""
+        counts = self.counts.copy()
+        count_fills(self.data, filled, self.column, self.factors, counts)
+        return counts[:-1, :-1]
 
-def index_gaps(codes: np.ndarray, sizes: np.ndarray) -> Binned:
-    gaps = [np.flatnonzero(column < 0).astype(np.uint32) for column in codes]
-    return Binned(
-        codes, sizes, np.concatenate([np.empty(0, np.uint32), *gaps]), np.cumsum([0, *map(len, gaps)])
-    )
+    def tables(self, counts: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        """[entry, level]: the posterior mean of the probability tables or, given a generator, a draw."""
+        mass = counts + self.prior
+        if rng is not None:
+            mass = rng.standard_gamma(mass) + 1e-300  # a gamma of tiny shape can underflow
+        totals = _group_totals(mass, self.groups)
+        totals[0] = mass[0].sum()
+        return mass / totals
+
+    def mean_logs(self, filled: np.ndarray) -> np.ndarray:
+        """The `log_tables` of the posterior mean."""
+        counts = self.current_counts(filled)
+        return log_tables(self.tables(counts), counts)
 
 
 def _spanning_forest(weights: np.ndarray) -> np.ndarray:
@@ -90,12 +94,10 @@ def _adaptive_prior(counts: np.ndarray, groups: np.ndarray, firsts: np.ndarray) 
     centre, totals = pooled / _group_totals(pooled, groups), np.add.reduceat(counts, groups)
     strength = _STRENGTHS[:, None, None]
     cells = (gammaln(counts + strength * centre) - gammaln(strength * centre)).sum(axis=2)
-    evidence = np.add.reduceat(cells, groups, axis=1) - (gammaln(totals + strength) - gammaln(strength)).sum(
-        axis=2
-    )
-    chosen = _STRENGTHS[
-        np.add.reduceat(evidence, np.searchsorted(groups, firsts), axis=1).round(6).argmax(axis=0)
-    ]
+    sums = (gammaln(totals + strength) - gammaln(strength)).sum(axis=2)
+    by_group = np.add.reduceat(cells, groups, axis=1) - sums
+    by_table = np.add.reduceat(by_group, np.searchsorted(groups, firsts), axis=1)
+    chosen = _STRENGTHS[by_table.round(6).argmax(axis=0)]
     prior = centre * np.repeat(chosen, np.diff(firsts, append=len(counts)))[:, None]
     prior[0] = 1.0
     return prior
@@ -117,24 +119,7 @@ def plan_step(
         prior = _adaptive_prior(counts[:-1, :-1], groups, np.sort(tables))
     else:
         prior = np.full((firsts[-1], 1), float(smoothing))
-    return Step(column, factors, groups, prior, counts)
-
-
-def current_counts(step: Step, data: Binned, filled: np.ndarray) -> np.ndarray:
-    """[entry, level]: the counts when the cells filled so far are taken as data."""
-    counts = step.counts.copy()
-    count_fills(data.codes, filled, data.gaps, data.starts, step.column, step.factors, counts)
-    return counts[:-1, :-1]
-
-
-def tables(step: Step, counts: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
-    """[entry, level]: the posterior mean of the probability tables or, given a generator, a draw of them."""
-    mass = counts + step.prior
-    if rng is not None:
-        mass = rng.standard_gamma(mass) + 1e-300  # a gamma of tiny shape can underflow
-    totals = _group_totals(mass, step.groups)
-    totals[0] = mass[0].sum()
-    return mass / totals
+    return Step(data, column, factors, groups, prior, counts)
 
 
 def log_tables(probabilities: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -142,13 +127,6 @@ def log_tables(probabilities: np.ndarray, counts: np.ndarray) -> np.ndarray:
     logs = np.zeros((len(counts) + 1, counts.shape[1]))
     np.log(probabilities, out=logs[:-1], where=counts.any(axis=1, keepdims=True))
     return logs
-
-
-def posterior(factors: np.ndarray, logs: np.ndarray, codes: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """[level, row]: the response's distribution in the given rows."""
-    out = np.empty((logs.shape[1], len(rows)))
-    level_probabilities(codes, rows, factors, logs, out)
-    return out
 
 
 def likeliest(probabilities: np.ndarray) -> np.ndarray:

@@ -13,7 +13,6 @@ class Places(NamedTuple):
 
     fields: np.ndarray  # [incomplete field, (its cells, its number or -1, its factor or -1, has masses)]
     rows: np.ndarray  # [cell]
-    masses: np.ndarray  # [level]: a point mass, or NaN for the values off the masses
 
 
 @inner_kernel
@@ -42,7 +41,7 @@ def read_cells(places: Places, rows: Rows, expected: Expected, cells: np.ndarray
         for c, i in enumerate(gaps):
             out[c] = 0.0
             for code in range(width):
-                mass = places.masses[first + code]
+                mass = rows.masses[first + code]
                 value = rows.numbers[i, a] if np.isnan(mass) else mass
                 out[c] += shares[c * width + code] * value
                 if first + code == rows.levels[i, f]:

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from bayesimpute.models.latent_class.cells import read_cells
 from bayesimpute.models.latent_class.coding import RowCoding
-from bayesimpute.models.latent_class.parameters import Priors
+from bayesimpute.models.latent_class.parameters import ClassPriors
 from bayesimpute.models.latent_class.rows import AGAIN, FITTING, FRESH, SEEN, row_seeds
 from bayesimpute.numerics import em
 
@@ -20,37 +20,33 @@ class ClassChain(ABC):
 
     settling = 0  # the further passes that a new row needs; none if its first draw is exact
 
-    def __init__(self, coding: RowCoding, priors: Priors, rng: Generator) -> None:
+    def __init__(self, coding: RowCoding, priors: ClassPriors, rng: Generator) -> None:
         self.coding, self.priors, self.rng = coding, priors, rng
         self.rows = coding.rows()
         self.moments = coding.expected(self.rows)
         self.state = self.neutral_state()
-        # Rows with the same gaps side by side share work, and their branches are foreseen.
-        self.visits = np.lexsort([coding.known, *self.rows.unknown.T, *self.rows.status.T])
         self.statistics: dict[str, float] = {}
         self.cells, self.expected = np.zeros(coding.table.n_cells), np.zeros(coding.table.slots[-1])
 
     @classmethod
-    def started(cls, coding: RowCoding, priors: Priors, known: np.ndarray, rng: Generator) -> "ClassChain":
+    def started(
+        cls, coding: RowCoding, priors: ClassPriors, known: np.ndarray, rng: Generator
+    ) -> "ClassChain":
         """A chain whose rows start from EM: within each class, if `known` gives some rows one."""
         chain = cls(coding, priors, rng)
         rows, classes = chain.rows, known.max() + 1
         x = np.where(rows.status == SEEN, rows.numbers, np.nan)
-        guided = 0 < classes <= priors.components
         if not x.size:
             rows.labels[:] = rng.integers(priors.components, size=len(x))
             rows.labels[known >= 0] = known[known >= 0] % priors.components
         else:
-            each = priors.components // max(classes, 1)
-            fit = (
-                em.naive_bayes_em(x, known, each, rng, _EM_STEPS)
-                if guided
-                else em.em(x, priors.components, rng, _EM_STEPS)
-            )
-            rows.labels[:] = fit.responsibilities.argmax(axis=1)
-            rows.numbers[:] = np.clip(
-                em.fill(x, fit.responsibilities, fit.clusters.means), rows.low, rows.high
-            )
+            if 0 < classes <= priors.components:
+                fit: Any = em.naive_bayes_em(x, known, priors.components // classes, rng, _EM_STEPS)
+            else:
+                fit = em.em(x, priors.components, rng, _EM_STEPS)
+            shares = fit.responsibilities
+            rows.labels[:] = shares.argmax(axis=1)
+            rows.numbers[:] = np.clip(em.fill(x, shares, fit.clusters.means), rows.low, rows.high)
         for levels, unknown in zip(rows.levels.T, rows.unknown.T, strict=True):
             levels[unknown] = rng.choice(levels[~unknown], unknown.sum())
         return chain

@@ -4,6 +4,7 @@ A normal distribution cannot describe ties. So a numeric column with a point mas
 (at that value, or not) plus a number for the rest, and one with only a few values becomes a factor.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -76,9 +77,7 @@ class RowCoding:
     def floors(self) -> np.ndarray:
         """The least variance that the classes may share: for whole numbers, that of rounding."""
         fields = [self.table.fields[j] for j in self.numbers]
-        return np.array(
-            [max(VARIANCE_FLOOR, field.whole / field.scale / field.scale / 12) for field in fields]
-        )
+        return np.array([max(VARIANCE_FLOOR, f.whole / f.scale / f.scale / 12) for f in fields])
 
     def limits(self, j: int) -> tuple[float, float]:
         """Where number j's gaps may lie. A whole number that is off its masses must not round onto one."""
@@ -107,33 +106,33 @@ class RowCoding:
     def rows(self) -> Rows:
         """The samplers' state, with valid placeholders in the gaps."""
         n, limits = self.table.n_rows, [self.limits(j) for j in self.numbers]
-        low, high = np.reshape(limits, (-1, 2)).T.astype(float, order="C")
+        low, high = (np.array([pair[end] for pair in limits], float) for end in (0, 1))
         numbers = np.nan_to_num(self.table.values[self.numbers].T.copy())
         status = np.reshape([self.status(j) for j in self.numbers], (-1, n)).T.astype(np.int8, order="C")
         codes = np.reshape([self.codes(j) for j in self.factors], (-1, n)).T.astype(np.intp, order="C")
         levels, labels = np.maximum(codes, 0) + self.edges[:-1], np.maximum(self.known, 0)
-        return Rows(numbers, status, levels, codes < 0, labels, self.edges, low.copy(), high.copy())
+        masses = [self.masses.get(j, np.zeros(self.table.fields[j].n_levels)) for j in self.factors]
+        unknown, known, flat = codes < 0, self.known.copy(), np.concatenate([[], *masses])
+        # Rows with the same gaps side by side share work, and their branches are foreseen.
+        visits = np.lexsort([known, *unknown.T, *status.T])
+        return Rows(numbers, status, levels, unknown, labels, self.edges, low, high, flat, known, visits)
 
     def expected(self, rows: Rows) -> Expected:
         """Room for the expectations, with the shares laid out factor by factor."""
         widths = rows.unknown.T * np.diff(self.edges)[:, None]
         starts = (np.cumsum(widths).reshape(widths.shape) - widths).T.copy()
-        classes = (
-            (0, 0) if self.target is None else (self.table.n_rows, self.table.fields[self.target].n_levels)
-        )
+        target = self.target
+        classes = (0, 0) if target is None else (self.table.n_rows, self.table.fields[target].n_levels)
         return Expected(np.zeros(rows.numbers.shape), np.zeros(widths.sum()), starts, np.zeros(classes))
 
     @cached_property
     def places(self) -> Places:
         """For reading the table's cells out of the rows."""
         numbers, factors = ({j: at for at, j in enumerate(group)} for group in (self.numbers, self.factors))
-        gaps, incomplete = self.table.gap_rows, self.table.incomplete
-        fields = [
-            (len(gaps[j]), numbers.get(j, -1), factors.get(j, -1), j in self.masses) for j in incomplete
-        ]
-        masses = [self.masses.get(j, np.zeros(self.table.fields[j].n_levels)) for j in self.factors]
-        rows = np.concatenate([[], *gaps]).astype(np.intp)
-        return Places(np.array(fields, np.intp).reshape(-1, 4), rows, np.concatenate([[], *masses]))
+        gaps = {j: self.table.gap_rows[j] for j in self.table.incomplete}
+        fields = [(len(gaps[j]), numbers.get(j, -1), factors.get(j, -1), j in self.masses) for j in gaps]
+        rows = np.concatenate([[], *gaps.values()]).astype(np.intp)
+        return Places(np.array(fields, np.intp).reshape(-1, 4), rows)
 
     def log_scales(self) -> np.ndarray:
         """For each row, what its log density loses in going from coded numbers to the data's units."""
@@ -143,18 +142,16 @@ class RowCoding:
     def coords(self) -> dict[str, list[str]]:
         """Labels for the numbers, the factors and all their levels."""
         names = [str(name) for name in self.table.names]
-        numbers = [names[j] for j in self.numbers]
+        numbers, factors = ([names[j] for j in group] for group in (self.numbers, self.factors))
         levels = [f"{names[j]}={level}" for j in self.factors for level in self._level_names(j)]
-        factors = [names[j] for j in self.factors]
         return {"number": numbers, "factor": factors, "level": levels}
 
-    def notes(self) -> tuple[Note, ...]:
-        notes, start = [], "modelled with point masses"
+    def notes(self) -> Iterator[Note]:
+        start = "modelled with point masses"
         for j, values in self.masses.items():
             masses = ", ".join(_shown(self.table.fields[j], values[~np.isnan(values)]))
             only = "" if j in self.numbers else ", and no other value"
-            notes.append(Note(self.table.names[j], "point_masses", f"{start} at {masses}{only}", start))
-        return tuple(notes)
+            yield Note(self.table.names[j], "point_masses", f"{start} at {masses}{only}", start)
 
     def _level_names(self, j: int) -> list[str]:
         field = self.table.fields[j]

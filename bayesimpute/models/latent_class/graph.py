@@ -7,15 +7,16 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesimpute.models.latent_class.coding import RowCoding
-from bayesimpute.models.latent_class.parameters import LEVEL_SHAPE, VARIANCE_SHAPE, Priors
+from bayesimpute.models.latent_class.parameters import LEVEL_SHAPE, VARIANCE_SHAPE, ClassPriors
 from bayesimpute.models.latent_class.rows import GAP, SEEN, UNDER_MASS, Rows
 from bayesimpute.sampling.pymc import gaps
 from bayesimpute.sampling.pymc.column_step import by_column
+from bayesimpute.table import Table
 
 _EDGE = 1e-6
 
 
-def labels(coding: RowCoding, priors: Priors) -> Any:
+def labels(coding: RowCoding, priors: ClassPriors) -> Any:
     """The class weights, and each row's class."""
     model, count = pm.modelcontext(None), priors.components
     if count == 1:
@@ -23,9 +24,7 @@ def labels(coding: RowCoding, priors: Priors) -> Any:
         return pt.zeros(coding.table.n_rows, dtype=int)
     weight = pm.Dirichlet("weight", np.full(count, priors.weight), dims="component")
     if coding.target is not None:
-        return gaps.generated(
-            coding.table, coding.target, gaps.categorical(coding.table, coding.target, weight)
-        )
+        return _levels(coding.table, coding.target, weight)
     model.add_coord("row", range(coding.table.n_rows))
     return by_column(pm.Categorical("label", weight, dims="row"), count)
 
@@ -34,16 +33,16 @@ def variance(name: str, scale: float, dims: tuple[str, ...]) -> Any:
     return pm.InverseGamma(name, VARIANCE_SHAPE, scale**2, dims=dims or None)
 
 
-def means(priors: Priors) -> Any:
+def means(priors: ClassPriors) -> Any:
     spread = pt.sqrt(variance("mean_variance", priors.mean_scale, ("number",)))
     return pm.Normal("mean", 0, spread, dims=("component", "number"))
 
 
-def shared_variances(priors: Priors) -> Any:
+def shared_variances(priors: ClassPriors) -> Any:
     return priors.floors + pm.Exponential("shared_variance", 1, dims="number")
 
 
-def factors(coding: RowCoding, priors: Priors, label: Any) -> dict[int, Any]:
+def factors(coding: RowCoding, priors: ClassPriors, label: Any) -> dict[int, Any]:
     """The level probabilities, and each factor's completed codes by field."""
     if not coding.factors:
         return {}
@@ -54,10 +53,8 @@ def factors(coding: RowCoding, priors: Priors, label: Any) -> dict[int, Any]:
         model.add_coord(f"level_{j}", names[first:last])
         own = pm.Dirichlet(f"probability_{j}", weight[first:last], dims=("component", f"level_{j}"))
         probabilities.append(own)
-        if j in coding.masses:
-            codes[j] = _mass_codes(coding, j, own[label])
-        else:
-            codes[j] = gaps.generated(coding.table, j, gaps.categorical(coding.table, j, own[label]))
+        p = own[label]
+        codes[j] = _mass_codes(coding, j, p) if j in coding.masses else _levels(coding.table, j, p)
     pm.Deterministic("level_probability", pt.concatenate(probabilities, axis=1), dims=("component", "level"))
     return codes
 
@@ -68,22 +65,16 @@ def number(coding: RowCoding, j: int, codes: dict[int, Any], mu: Any, sigma: Any
     if j not in coding.masses:
         return gaps.generated(coding.table, j, gaps.normal(table, j, mu, sigma))
     completed = pt.zeros(table.n_rows)
-    for status, name in [
-        (SEEN, gaps.observed_name(j)),
-        (UNDER_MASS, f"under_mass_{j}"),
-        (GAP, f"off_mass_{j}"),
-    ]:
+    names = {SEEN: gaps.observed_name(j), UNDER_MASS: f"under_mass_{j}", GAP: f"off_mass_{j}"}
+    for status, name in names.items():
         rows = np.flatnonzero(coding.status(j) == status)
         if not len(rows):
             continue
         given = {"mu": gaps.at_rows(mu, rows), "sigma": gaps.at_rows(sigma, rows)}
-        dim = _dimension(coding, j, f"gap_{j}" if status == GAP else f"{name}_cell", rows)
-        if status == SEEN:
-            completed = completed[rows].set(
-                pm.Normal(name, **given, dims=dim, observed=table.values[j, rows])
-            )
-        elif status == UNDER_MASS:
-            completed = completed[rows].set(pm.Normal(name, **given, dims=dim))
+        dim = gaps.dimension(f"gap_{j}" if status == GAP else f"{name}_cell", table, j, rows)
+        if status != GAP:
+            observed = table.values[j, rows] if status == SEEN else None
+            completed = completed[rows].set(pm.Normal(name, **given, dims=dim, observed=observed))
         else:
             latent = gaps.confined_normal(name, coding.limits(j), **given, dims=dim)
             completed = completed[rows].set(latent)
@@ -105,12 +96,11 @@ def point_of(coding: RowCoding, state: dict[str, np.ndarray], rows: Rows) -> dic
         own = state["level_probability"][:, rows.edges[f] : rows.edges[f + 1]]
         point[f"probability_{j}"] = _inside_simplex(own)
     for a, j in enumerate(coding.numbers):
-        margin = _EDGE * min(rows.high[a] - rows.low[a], 1.0)
-        inside = np.clip(
-            rows.numbers[rows.status[:, a] == GAP, a], rows.low[a] + margin, rows.high[a] - margin
-        )
+        low, high, status = rows.low[a], rows.high[a], rows.status[:, a]
+        margin = _EDGE * min(high - low, 1.0)
+        inside = np.clip(rows.numbers[status == GAP, a], low + margin, high - margin)
         point[f"off_mass_{j}" if j in coding.masses else gaps.gap_name(j)] = inside
-        point[f"under_mass_{j}"] = rows.numbers[rows.status[:, a] == UNDER_MASS, a]
+        point[f"under_mass_{j}"] = rows.numbers[status == UNDER_MASS, a]
     return point
 
 
@@ -119,21 +109,20 @@ def _inside_simplex(probabilities: np.ndarray) -> np.ndarray:
     return lifted / lifted.sum(axis=-1, keepdims=True)
 
 
+def _levels(table: Table, j: int, p: Any) -> Any:
+    return gaps.generated(table, j, gaps.categorical(table, j, p))
+
+
 def _mass_codes(coding: RowCoding, j: int, p: Any) -> Any:
     """Which point mass each cell of field j is at."""
     codes = coding.codes(j)
     seen, absent = np.flatnonzero(codes >= 0), np.flatnonzero(codes < 0)
-    dim = _dimension(coding, j, f"observed_cell_{j}", seen)
+    dim = gaps.dimension(f"observed_cell_{j}", coding.table, j, seen)
     observed = pm.Categorical(f"observed_mass_{j}", p[seen], dims=dim, observed=codes[seen])
     if not len(absent):
         return observed
-    dim = _dimension(coding, j, f"gap_{j}", absent)
+    dim = gaps.dimension(f"gap_{j}", coding.table, j, absent)
     latent = by_column(pm.Categorical(f"mass_{j}", p[absent], dims=dim), len(coding.masses[j]))
     if j not in coding.numbers:
         pm.Deterministic(gaps.gap_name(j), pt.as_tensor(coding.masses[j])[latent], dims=dim)
     return pt.as_tensor(codes)[seen].set(observed)[absent].set(latent)
-
-
-def _dimension(coding: RowCoding, j: int, name: str, rows: np.ndarray) -> str:
-    pm.modelcontext(None).add_coord(name, gaps.labels(coding.table, j, rows))
-    return name

@@ -11,20 +11,26 @@ import numpy as np
 from bayesimpute.models.base import SAVED_VALUES, Model, require_shapes
 from bayesimpute.models.latent_class.chain import ClassChain
 from bayesimpute.models.latent_class.coding import RowCoding, find_masses
-from bayesimpute.models.latent_class.parameters import Priors
+from bayesimpute.models.latent_class.parameters import ClassPriors
 from bayesimpute.models.latent_class.rows import AGAIN, row_seeds
 from bayesimpute.sampling.chains import Schedule, run_chains
 from bayesimpute.sampling.memory import require_memory
-from bayesimpute.sampling.posterior import Posterior, spaced, summarise
-from bayesimpute.sampling.run import Run, is_positive, is_whole
+from bayesimpute.sampling.posterior import Posterior, as_dataset, summarise
+from bayesimpute.sampling.run import (
+    Run,
+    require,
+    require_positive,
+    require_whole,
+)
 from bayesimpute.table import Column, Table
+from bayesimpute.table.notes import Note
 from bayesimpute.wording import named
 
 if TYPE_CHECKING:
     import xarray as xr
 
 MAX_COMPONENTS = 1000
-_STARTING_UPDATES = 10
+_STARTING_UPDATES, _NUTS_DRAWS = 10, 500
 # NUTS alternates with the classes, and empty ones have long flat tails: longer paths only cost time.
 TREE_DEPTH = 6
 _SUMMARY_PARAMETERS, _SUMMARY_STEPS = 20, 4  # a new row's summary rests on at least their product in draws
@@ -35,10 +41,28 @@ class ClassModel(Model):
     """The sampling, new rows and ArviZ groups of both models. Subclasses hold the settings."""
 
     chain: ClassVar[type[ClassChain]]
-    dims: ClassVar[dict[str, tuple[str, ...]]]
+    count_setting: ClassVar[str]  # the one that limits the number of latent classes
+    dims: ClassVar[dict[str, tuple[str, ...]]] = {
+        "weight": ("component",),
+        "level_weight": ("level",),
+        "level_probability": ("component", "level"),
+        "mean_variance": ("number",),
+        "mean": ("component", "number"),
+        "shared_variance": ("number",),
+    }
+
+    def __post_init__(self) -> None:
+        settings = self.get_params()
+        if (count := settings[self.count_setting]) is not None:
+            require_whole(self.count_setting, count, 1, MAX_COMPONENTS)
+        for name in ("warmup", "sweeps"):
+            require_whole(name, settings[name], 1, 10**9)
+        require_positive(self, "concentration", "level_weight", "mean_scale", "pooling")
+        masses = settings["point_masses"]
+        require("point_masses", masses, isinstance(masses, bool), "True or False")
 
     @abstractmethod
-    def priors(self, coding: RowCoding) -> Priors:
+    def priors(self, coding: RowCoding) -> ClassPriors:
         """The settings as the graph and the kernels read them."""
 
     @abstractmethod
@@ -75,12 +99,21 @@ class ClassModel(Model):
 
     def sample(self, table: Table, run: Run) -> Posterior:
         coding, settings = self.coding(table), self.get_params()
-        target = self.target_field(table)
-        start = partial(self.chain.started, coding, self.priors(coding), RowCoding(table, {}, target).known)
+        priors, known = self.priors(coding), RowCoding(table, {}, self.target_field(table)).known
+        start = partial(self.chain.started, coding, priors, known)
         if run.sampler == "pymc":
-            return _with_masses(self._sample_graph(coding, start, run), coding)
-        schedule = Schedule.of_joint(settings["warmup"], settings["sweeps"], 2 * settings["sweeps"], run)
-        return _with_masses(run_chains(start, table, run, schedule), coding)
+            posterior = self._sample_graph(coding, start, run)
+        else:
+            schedule = Schedule.of_joint(settings["warmup"], settings["sweeps"], 2 * settings["sweeps"], run)
+            posterior = run_chains(start, table, run, schedule)
+        notes = [*coding.notes(), *posterior.notes]
+        if coding.target is None and settings[self.count_setting] is None:
+            text = f"at most {priors.components} latent {self.count_setting}, set by the size of the table"
+            notes.insert(0, Note(None, "equation", text))
+        # Stored draws depend on the point masses, so those are stored with them.
+        fields = np.array([j for j, values in coding.masses.items() for _ in values], int)
+        fixed = {"mass_fields": fields, "mass_values": np.concatenate([[], *coding.masses.values()])}
+        return replace(posterior, fixed=fixed, notes=tuple(notes))
 
     def check_state(self, table: Table, posterior: Posterior, run: Run) -> None:
         masses = posterior.fixed.get("mass_fields", np.empty(1)).shape
@@ -96,9 +129,7 @@ class ClassModel(Model):
         coding, priors = self.coding(rows, masses), self.priors(self.coding(fitted, masses))
         # The summary has noise of its own, the same for every row, batch and seed.
         chain = self.chain(coding, priors, np.random.default_rng(0))
-        chains, count = posterior.cells.shape[:2]
-        draws, expected = [], np.zeros(rows.slots[-1])
-        used = spaced(chains, count, min(chains * count, _SUMMARY_PARAMETERS))
+        draws, expected, used = [], np.zeros(rows.slots[-1]), posterior.spread(_SUMMARY_PARAMETERS)
         for _ in self._states(chain, posterior, used):
             for step in range(-(-_SUMMARY_STEPS * _SUMMARY_PARAMETERS // len(used))):
                 if step:
@@ -111,43 +142,27 @@ class ClassModel(Model):
         for k in self._states(chain, posterior, posterior.chosen):
             chain.fill_afresh(rng, run.common_noise)
             tables[0, k] = chain.cells
-        summary = summarise(rows, draws, expected / len(draws))
-        return replace(Posterior.from_draws(rows, tables, m), summary=summary)
+        return Posterior.from_draws(rows, tables, m, summarise(rows, draws, expected / len(draws)))
 
     def inference_groups(self, table: Table, posterior: Posterior, run: Run) -> dict[str, "xr.Dataset"]:
         """The parameters, on the standardised scale, and each row's log-likelihood in the data's units."""
-        import xarray as xr
-
         coding, (chains, draws) = self.coding(table, _stored_masses(posterior)), posterior.cells.shape[:2]
         require_memory(16.0 * chains * draws * table.n_rows, "Fit a sample of the rows to compare models.")
-        sample = {"chain": np.arange(chains), "draw": np.arange(draws)}
         chain = self.chain(coding, self.priors(coding), np.random.default_rng(0))
         everything = np.argwhere(np.ones((chains, draws)))
         densities = np.array([chain.log_likelihood() for _ in self._states(chain, posterior, everything)])
         densities = densities.reshape(chains, draws, -1) - coding.log_scales()
         # A row with nothing observed is no observation, and its constant term would break PSIS.
         seen = np.flatnonzero(~np.isnan(table.values).all(axis=0))
-        return {
-            "posterior": self._parameters(coding, posterior),
-            "log_likelihood": xr.Dataset(
-                {"observed": (("chain", "draw", "row"), densities[..., seen])}, sample | {"row": seen}
-            ),
-        }
+        parameters = as_dataset(posterior.parameters, self.dims, self.coords(coding))
+        observed = as_dataset({"observed": densities[..., seen]}, {"observed": ["row"]}, {"row": seen})
+        return {"posterior": parameters, "log_likelihood": observed}
 
     def saved_groups(self, table: Table, posterior: Posterior, run: Run) -> Mapping[str, "xr.Dataset | None"]:
         if np.prod(posterior.cells.shape[:2]) * table.n_rows <= SAVED_VALUES:
             return self.inference_groups(table, posterior, run)
-        coding = self.coding(table, _stored_masses(posterior))
-        return {"posterior": self._parameters(coding, posterior), "log_likelihood": None}
-
-    def _parameters(self, coding: RowCoding, posterior: Posterior) -> "xr.Dataset":
-        import xarray as xr
-
-        (chains, draws, _), drawn = posterior.cells.shape, posterior.parameters
-        variables = {name: (("chain", "draw", *self.dims[name]), values) for name, values in drawn.items()}
-        used = {dim for name in variables for dim in self.dims[name]}
-        coords = {dim: labels for dim, labels in self.coords(coding).items() if dim in used}
-        return xr.Dataset(variables, {"chain": np.arange(chains), "draw": np.arange(draws)} | coords)
+        coords = self.coords(self.coding(table, _stored_masses(posterior)))
+        return {"posterior": as_dataset(posterior.parameters, self.dims, coords), "log_likelihood": None}
 
     def target_field(self, table: Table) -> int | None:
         """The field of the `target` setting, which must have levels."""
@@ -168,6 +183,7 @@ class ClassModel(Model):
             yield k
 
     def _sample_graph(self, coding: RowCoding, start: partial[ClassChain], run: Run) -> Posterior:
+        from bayesimpute.sampling.pymc.gaps import gap_name
         from bayesimpute.sampling.pymc.route import sample_graph
 
         graph, points = self.graph(coding), []
@@ -178,30 +194,10 @@ class ClassModel(Model):
                 chain.update_parameters()
             point = self.graph_point(chain)
             points.append({variable.name: point[variable.name] for variable in graph.free_RVs})
-        keep = [name for name in self.dims if name in graph.named_vars]
+        kept = [name for name in self.dims if name in graph.named_vars]
+        kept += map(gap_name, coding.table.incomplete)
         nuts = {"max_treedepth": TREE_DEPTH, "early_max_treedepth": TREE_DEPTH}
-        return sample_graph(graph, coding.table, run, keep=keep, initvals=points, nuts=nuts)
-
-    def _check_settings(self, counts: tuple[str, ...], positive: tuple[str, ...]) -> None:
-        settings = self.get_params()
-        for name in counts:
-            value, most = settings[name], 10**9 if name in ("warmup", "sweeps") else MAX_COMPONENTS
-            if value is None and most == MAX_COMPONENTS:
-                continue
-            if not is_whole(value, 1, most):
-                raise ValueError(f"{name} must be a whole number from 1 to {most:,}, not {value!r}.")
-        for name in positive:
-            if not is_positive(settings[name]):
-                raise ValueError(f"{name} must be a positive number, not {settings[name]!r}.")
-        if not isinstance(settings["point_masses"], bool):
-            raise ValueError(f"point_masses must be True or False, not {settings['point_masses']!r}.")
-
-
-def _with_masses(posterior: Posterior, coding: RowCoding) -> Posterior:
-    """Stored draws depend on the point masses, so those are stored with them."""
-    fields = np.repeat(list(coding.masses), [len(values) for values in coding.masses.values()]).astype(int)
-    fixed = {"mass_fields": fields, "mass_values": np.concatenate([[], *coding.masses.values()])}
-    return replace(posterior, fixed=fixed, notes=(*coding.notes(), *posterior.notes))
+        return sample_graph(graph, coding.table, run, _NUTS_DRAWS, var_names=kept, initvals=points, nuts=nuts)
 
 
 def _stored_masses(posterior: Posterior) -> dict[int, np.ndarray]:

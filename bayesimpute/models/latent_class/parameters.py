@@ -5,7 +5,7 @@ Arrays are named as the variables of the PyMC graph.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -19,7 +19,7 @@ LEVEL_SHAPE = 1.0
 VARIANCE_SHAPE = 1.0
 
 
-class Priors(NamedTuple):
+class ClassPriors(NamedTuple):
     """The prior settings, on the scale of standardised columns. The model cards give the equations."""
 
     components: int
@@ -121,20 +121,13 @@ def dirichlet(rng: Generator, weights: np.ndarray) -> None:
 
 
 @kernel
-def update_classes(
-    rng: Generator,
-    rows: Rows,
-    priors: Priors,
-    weight: np.ndarray,
-    level_weight: np.ndarray,
-    probability: np.ndarray,
-    with_gaps: Flag,
-) -> np.ndarray:
+def update_classes(rng: Generator, state: Any, rows: Rows, priors: ClassPriors, gaps: Flag) -> np.ndarray:
     """The class weights; the level weights, with the probabilities integrated out; those probabilities.
 
-    Unless `with_gaps`, unknown levels are integrated out, and must be drawn next. Returns the classes' sizes.
+    Unless `gaps` count, unknown levels are integrated out, and must be drawn next. Returns the class sizes.
     """
-    sizes, counts = count_rows(rows, len(weight), with_gaps)
+    weight, level_weight, probability = state.weight, state.level_weight, state.level_probability
+    sizes, counts = count_rows(rows, len(weight), gaps)
     for k in range(len(weight)):
         weight[k] = priors.weight + sizes[k]
     dirichlet(rng, weight)

@@ -26,6 +26,9 @@ class Rows(NamedTuple):
     edges: np.ndarray
     low: np.ndarray  # [number]: the limits of a GAP
     high: np.ndarray
+    masses: np.ndarray  # [level]: a point mass, or NaN for the values off the masses
+    known: np.ndarray  # [row]: its observed class, or -1
+    visits: np.ndarray  # the rows in the order of their updates
 
 
 class Expected(NamedTuple):

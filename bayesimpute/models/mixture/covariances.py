@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from bayesimpute.models.latent_class.parameters import Gamma, Priors, gamma_above, update_variances
+from bayesimpute.models.latent_class.parameters import ClassPriors, Gamma, gamma_above, update_variances
 from bayesimpute.numerics.compiler import kernel, unsigned
 from bayesimpute.numerics.linalg import cholesky, solve_upper
 
@@ -44,7 +44,7 @@ def scatters(residuals: np.ndarray, labels: np.ndarray, components: int) -> np.n
 
 
 @kernel
-def shared_factor(state: Parameters, priors: Priors) -> np.ndarray:
+def shared_factor(state: Parameters, priors: ClassPriors) -> np.ndarray:
     """The Cholesky factor A of the covariance that the components shrink towards."""
     d = len(priors.floors)
     factor = np.zeros((d, d))
@@ -85,7 +85,7 @@ def shared_conditional(state: Parameters, sizes: np.ndarray) -> tuple[float, np.
 
 
 @kernel
-def _update_shared(rng: Generator, state: Parameters, sizes: np.ndarray, priors: Priors) -> None:
+def _update_shared(rng: Generator, state: Parameters, sizes: np.ndarray, priors: ClassPriors) -> None:
     """The precisions must be drawn next."""
     shape, rates, upper = shared_conditional(state, sizes)
     d, column = len(rates), np.empty(len(rates))
@@ -122,7 +122,7 @@ def precision_conditional(shared: np.ndarray, pooling: float, scatter: np.ndarra
 
 @kernel
 def pooling_log_density(
-    pooling: float, shared: np.ndarray, sizes: np.ndarray, factors: np.ndarray, priors: Priors
+    pooling: float, shared: np.ndarray, sizes: np.ndarray, factors: np.ndarray, priors: ClassPriors
 ) -> float:
     """Of log(pooling), up to a constant, with the precisions integrated out. `factors` are theirs."""
     nu, total = degrees(pooling, len(shared)), -0.5 * (math.log(pooling / priors.pooling) / POOLING_SD) ** 2
@@ -151,16 +151,14 @@ def _wishart(rng: Generator, nu: float, factor: np.ndarray, draw: np.ndarray) ->
 
 @kernel
 def update_covariances(
-    rng: Generator, state: Parameters, sizes: np.ndarray, scatter: np.ndarray, priors: Priors
+    rng: Generator, state: Parameters, sizes: np.ndarray, scatter: np.ndarray, priors: ClassPriors
 ) -> bool:
     """Returns whether the Metropolis step of `pooling` moved."""
     _update_shared(rng, state, sizes, priors)
     shared, current = shared_factor(state, priors), state.pooling.item()
     proposed = current * math.exp(rng.standard_normal() * (0.2 if rng.random() < 0.5 else 1.0))
-    factors, tried = (
-        precision_conditional(shared, current, scatter),
-        precision_conditional(shared, proposed, scatter),
-    )
+    factors = precision_conditional(shared, current, scatter)
+    tried = precision_conditional(shared, proposed, scatter)
     gain = pooling_log_density(proposed, shared, sizes, tried, priors)
     moved = gain - pooling_log_density(current, shared, sizes, factors, priors) > -rng.standard_exponential()
     if moved:

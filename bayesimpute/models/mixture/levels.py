@@ -1,6 +1,7 @@
 """The mixture's update of unknown levels, a factor at a time, given each row's component and numbers."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -11,6 +12,12 @@ from bayesimpute.models.latent_class.rows import Expected, Rows, draw_level
 from bayesimpute.models.mixture.covariances import Parameters
 from bayesimpute.numerics.compiler import inner_kernel, kernel, unsigned
 from bayesimpute.numerics.densities import exponentiate
+
+
+class Factor(NamedTuple):
+    j: int
+    gaps: np.ndarray  # the rows where its level is unknown
+    fits: np.ndarray  # [gap, level]: the likelihood of that row's numbers
 
 
 @kernel
@@ -49,14 +56,13 @@ def _likelihoods(pulls: np.ndarray, residual: np.ndarray, fits: np.ndarray) -> N
 
 
 @kernel
-def _renew_probabilities(
-    rng: Generator, rows: Rows, j: int, gaps: np.ndarray, state: Parameters, fits: np.ndarray
-) -> None:
-    """A Metropolis step for factor j's probabilities in each component, with its gaps summed out.
+def _renew_probabilities(rng: Generator, rows: Rows, factor: Factor, state: Parameters) -> None:
+    """A Metropolis step for a factor's probabilities in each component, with its gaps summed out.
 
     Given their own fills, those of a component with few observed levels could hardly move. The proposal is
     the posterior given the observed levels alone, so the ratio is that of the incomplete rows' numbers.
     """
+    j, gaps, fits = factor
     first, (count, _), width = rows.edges[j], state.mean.shape, fits.shape[1]
     proposal, gains, incomplete = np.zeros((count, width)), np.zeros(count), np.zeros(count)
     for i in range(len(rows.labels)):
@@ -80,15 +86,8 @@ def _renew_probabilities(
 
 
 @inner_kernel
-def _weigh(
-    rows: Rows,
-    j: int,
-    gaps: np.ndarray,
-    state: Parameters,
-    pulls: np.ndarray,
-    residuals: np.ndarray,
-    fits: np.ndarray,
-) -> None:
+def _weigh(rows: Rows, factor: Factor, state: Parameters, pulls: np.ndarray, residuals: np.ndarray) -> None:
+    j, gaps, fits = factor
     for gap in range(len(gaps)):
         i = unsigned(gaps[gap])
         _add_effect(rows, i, j, state, 1.0, residuals)
@@ -96,16 +95,9 @@ def _weigh(
 
 
 @inner_kernel
-def _draw(
-    rows: Rows,
-    j: int,
-    gaps: np.ndarray,
-    state: Parameters,
-    seeds: np.ndarray,
-    residuals: np.ndarray,
-    fits: np.ndarray,
-) -> None:
+def _draw(rows: Rows, factor: Factor, state: Parameters, seeds: np.ndarray, residuals: np.ndarray) -> None:
     """The `fits` become each gap's level probabilities."""
+    j, gaps, fits = factor
     first = rows.edges[j]
     for gap, i in enumerate(gaps):
         shares, k, total = fits[gap], unsigned(rows.labels[i]), 0.0
@@ -137,7 +129,8 @@ def update_levels(
             continue
         effects, start = state.effect[rows.edges[j] : rows.edges[j + 1]], expected.starts[gaps[0], j]
         fits = expected.shares[start : start + len(gaps) * len(effects)].reshape(len(gaps), len(effects))
-        _weigh(rows, j, gaps, state, _pulls(effects, state.precision), residuals, fits)
+        factor = Factor(j, gaps, fits)
+        _weigh(rows, factor, state, _pulls(effects, state.precision), residuals)
         if fitting:
-            _renew_probabilities(rng, rows, j, gaps, state, fits)
-        _draw(rows, j, gaps, state, seeds, residuals, fits)
+            _renew_probabilities(rng, rows, factor, state)
+        _draw(rows, factor, state, seeds, residuals)

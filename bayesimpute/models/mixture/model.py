@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,46 @@ import numpy as np
 from bayesimpute.models.latent_class.chain import ClassChain
 from bayesimpute.models.latent_class.coding import RowCoding
 from bayesimpute.models.latent_class.model import ClassModel
-from bayesimpute.models.latent_class.parameters import Priors
-from bayesimpute.models.mixture.chain import MixtureChain
+from bayesimpute.models.latent_class.parameters import ClassPriors
+from bayesimpute.models.latent_class.rows import FITTING, row_seeds
+from bayesimpute.models.mixture import covariances, parameters
+from bayesimpute.models.mixture.levels import update_levels
+from bayesimpute.models.mixture.rows import log_likelihood, update_rows
 from bayesimpute.sampling.posterior import Posterior
-from bayesimpute.sampling.run import Run
+from bayesimpute.sampling.run import (
+    Run,
+    is_positive,
+    require,
+)
 from bayesimpute.table import Table
+
+
+class MixtureChain(ClassChain):
+    settling = 10
+
+    def neutral_state(self) -> covariances.Parameters:
+        k, d, edges = self.priors.components, len(self.coding.numbers), self.coding.edges
+        return covariances.Parameters(
+            **self.shared_state(),
+            precision=np.tile(np.eye(d), (k, 1, 1)),
+            loading=np.zeros(d * (d - 1) // 2),
+            loading_variance=np.array(covariances.LOADING_SCALE),
+            pooling=np.array(self.priors.pooling),
+            effect=np.zeros((edges[-1], d)),
+            effect_variance=np.ones((len(edges) - 1, d)),
+        )
+
+    def update_parameters(self) -> None:
+        self.statistics["pooling_accepted"] = parameters.update(self.rng, self.state, self.rows, self.priors)
+
+    def update_rows(self, seeds: np.ndarray, stage: int) -> None:
+        rows, state = self.rows, self.state
+        residuals = update_rows(rows, state, seeds, self.moments.numbers, stage)
+        places, fitting = self.coding.places, stage == FITTING
+        update_levels(self.rng, rows, places, state, residuals, seeds, self.moments, fitting)
+
+    def log_likelihood(self) -> np.ndarray:
+        return log_likelihood(self.rows, self.state, row_seeds(self.rng, len(self.rows.labels)))
 
 
 @dataclass
@@ -43,7 +77,7 @@ class Mixture(ClassModel):
     pooling : float
         The prior median of how many rows' worth of pull draws each covariance towards the shared one.
     point_masses : bool
-        Model piles at one value, and numeric columns with at most four values, as point masses.
+        Model a value that many rows share, and numeric columns with at most four values, as point masses.
     warmup, sweeps : int
         The sweeps that each chain discards, and the least number kept over all chains.
 
@@ -55,15 +89,10 @@ class Mixture(ClassModel):
 
     name = "mixture"
     chain = MixtureChain
-    dims = {
-        "weight": ("component",),
-        "level_weight": ("level",),
-        "level_probability": ("component", "level"),
-        "mean_variance": ("number",),
-        "mean": ("component", "number"),
+    count_setting = "components"
+    dims = ClassModel.dims | {
         "effect_variance": ("factor", "number"),
         "effect": ("level", "number"),
-        "shared_variance": ("number",),
         "loading_variance": (),
         "loading": ("pair",),
         "pooling": (),
@@ -82,10 +111,9 @@ class Mixture(ClassModel):
     sweeps: int = 600
 
     def __post_init__(self) -> None:
-        positive = ("concentration", "level_weight", "mean_scale", "pooling")
-        self._check_settings(("components", "warmup", "sweeps"), positive)
-        if not isinstance(self.effect_scale, Real) or not 0 <= self.effect_scale < np.inf:
-            raise ValueError(f"effect_scale must be 0 or a positive number, not {self.effect_scale!r}.")
+        super().__post_init__()
+        scale = self.effect_scale
+        require("effect_scale", scale, is_positive(scale) or scale == 0, "0 or a positive number")
 
     def describe(self, table: Table, posterior: Posterior, run: Run) -> list[str]:
         count = self.count_classes(table, posterior)
@@ -102,12 +130,11 @@ class Mixture(ClassModel):
             )
         return [*sentences, *self.describe_masses(table, posterior)]
 
-    def priors(self, coding: RowCoding) -> Priors:
+    def priors(self, coding: RowCoding) -> ClassPriors:
         count = self.components or min(32, max(2, coding.table.n_rows // max(4, len(coding.numbers))))
-        weight, level, mean, pooling = map(
-            float, (self.concentration / count, self.level_weight, self.mean_scale, self.pooling)
-        )
-        return Priors(int(count), weight, level, mean, pooling, coding.floors, float(self.effect_scale))
+        scales = map(float, (self.concentration / count, self.level_weight, self.mean_scale, self.pooling))
+        weight, level, mean, pooling = scales
+        return ClassPriors(int(count), weight, level, mean, pooling, coding.floors, float(self.effect_scale))
 
     def coords(self, coding: RowCoding) -> dict[str, Any]:
         coords = super().coords(coding)

@@ -1,15 +1,24 @@
 """Gibbs updates of the mixture's means and level effects, given completed rows."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from bayesimpute.models.latent_class.parameters import Priors, update_classes, update_variances
+from bayesimpute.models.latent_class.parameters import ClassPriors, update_classes, update_variances
 from bayesimpute.models.latent_class.rows import Rows
 from bayesimpute.models.mixture.covariances import Parameters, scatters, update_covariances
 from bayesimpute.numerics.compiler import inner_kernel, kernel, unsigned
 from bayesimpute.numerics.linalg import cholesky, solve_lower, solve_upper
+
+
+class Offsets(NamedTuple):
+    """Vectors ``values[group] ~ N(0, variances)`` added to rows: component means, or a factor's effects."""
+
+    groups: np.ndarray  # [row]
+    values: np.ndarray
+    variances: np.ndarray
 
 
 @inner_kernel
@@ -31,17 +40,10 @@ def row_residuals(rows: Rows, state: Parameters) -> np.ndarray:
 
 @kernel
 def offset_conditional(
-    residuals: np.ndarray,
-    labels: np.ndarray,
-    groups: np.ndarray,
-    offsets: np.ndarray,
-    precisions: np.ndarray,
-    variances: np.ndarray,
+    residuals: np.ndarray, labels: np.ndarray, added: Offsets, precisions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Of vectors ``offsets[group] ~ N(0, variances)`` added to rows: component means, or level effects.
-
-    Returns each one's precision P and shift s: its density is proportional to exp(x's - x'Px / 2).
-    """
+    """Each offset's precision P and shift s: its density is proportional to exp(x's - x'Px / 2)."""
+    groups, offsets, variances = added
     (count, d), components = offsets.shape, len(precisions)
     sums = np.zeros((count, components, d + 1))
     for i in range(len(labels)):
@@ -64,18 +66,10 @@ def offset_conditional(
 
 
 @kernel
-def _update_offsets(
-    rng: Generator,
-    residuals: np.ndarray,
-    labels: np.ndarray,
-    groups: np.ndarray,
-    offsets: np.ndarray,
-    precisions: np.ndarray,
-    variances: np.ndarray,
-) -> None:
+def _redraw(rng: Generator, residuals: np.ndarray, rows: Rows, added: Offsets, state: Parameters) -> None:
     """Replace the offsets with a draw, and keep the residuals in step."""
-    precision, change = offset_conditional(residuals, labels, groups, offsets, precisions, variances)
-    d = offsets.shape[1]
+    precision, change = offset_conditional(residuals, rows.labels, added, state.precision)
+    offsets, d = added.values, residuals.shape[1]
     for g in range(len(offsets)):
         cholesky(precision[g], d)
         solve_lower(precision[g], change[g], d)
@@ -84,7 +78,7 @@ def _update_offsets(
         solve_upper(precision[g], change[g], d)
         for a in range(d):
             change[g, a], offsets[g, a] = change[g, a] - offsets[g, a], change[g, a]
-    _subtract(residuals, groups, change)
+    _subtract(residuals, added.groups, change)
 
 
 @kernel
@@ -104,21 +98,19 @@ def _exchange(rng: Generator, effects: np.ndarray, variances: np.ndarray, state:
 
 
 @kernel
-def update(rng: Generator, state: Parameters, rows: Rows, priors: Priors) -> bool:
+def update(rng: Generator, state: Parameters, rows: Rows, priors: ClassPriors) -> bool:
     """Every parameter of the mixture. Returns whether the one Metropolis step, of `pooling`, moved."""
-    sizes = update_classes(
-        rng, rows, priors, state.weight, state.level_weight, state.level_probability, np.bool_(True)
-    )
+    sizes = update_classes(rng, state, rows, priors, np.bool_(True))
     if not rows.numbers.shape[1]:
         return True
     residuals, labels, groups = row_residuals(rows, state), rows.labels, np.empty(len(rows.labels), np.intp)
     update_variances(rng, state.mean, sizes, priors.mean_scale, state.mean_variance)
-    _update_offsets(rng, residuals, labels, labels, state.mean, state.precision, state.mean_variance)
+    _redraw(rng, residuals, rows, Offsets(labels, state.mean, state.mean_variance), state)
     for j in range(rows.levels.shape[1] if priors.effect_scale else 0):
         effects, variances = state.effect[rows.edges[j] : rows.edges[j + 1]], state.effect_variance[j]
         for i in range(len(groups)):
             groups[i] = rows.levels[i, j] - rows.edges[j]
-        _update_offsets(rng, residuals, labels, groups, effects, state.precision, variances)
+        _redraw(rng, residuals, rows, Offsets(groups, effects, variances), state)
         _exchange(rng, effects, variances, state)
         update_variances(rng, effects, np.ones(len(effects), np.intp), priors.effect_scale, variances)
     return update_covariances(rng, state, sizes, scatters(residuals, labels, len(sizes)), priors)

@@ -142,23 +142,20 @@ def _jump(rows: Rows, row: Row, components: Components, work: Work, stream: np.n
 
 @inner_kernel
 def _draw_component_and_numbers(
-    rows: Rows,
-    row: Row,
-    components: Components,
-    work: Work,
-    stream: np.ndarray,
-    tries: int,
-    means: np.ndarray,
+    rows: Rows, row: Row, components: Components, work: Work, stream: np.ndarray, stage: int, out: np.ndarray
 ) -> None:
-    """An exact joint draw given the levels, by rejection. If every try leaves the limits, a Gibbs step."""
+    """An exact joint draw given the levels, by rejection. If every try leaves the limits, a Gibbs step.
+
+    `out` gets the numbers' conditional means.
+    """
     order, solved, (i, gaps, _) = work.order, work.residual, row
     weigh(rows, row, components, work, np.bool_(False))
-    for attempt in range(tries):
+    for attempt in range(_TRIES if stage == FRESH else 8):
         k = draw_level(stream, work.weight)
         inside = _propose_numbers(rows, row, k, components, work, stream)
         # The result minus the first, unlimited try estimates what the limits add to the mean.
         for place in range(0 if attempt else gaps):
-            means[i, order[place]] = -work.vector[place]
+            out[order[place]] = -work.vector[place]
         if inside:
             _accept(rows, row, k, work)
             break
@@ -172,7 +169,7 @@ def _draw_component_and_numbers(
         for k in range(len(work.weight)):
             solved[place, k] *= work.factor[place, place, k]
             mean += work.weight[k] * (components.mean[a, k] - solved[place, k])
-        means[i, a] = (means[i, a] + rows.numbers[i, a]) + mean + work.offset[a]
+        out[a] = (out[a] + rows.numbers[i, a]) + mean + work.offset[a]
 
 
 @inner_kernel
@@ -208,16 +205,10 @@ def _draw_numbers_singly(
 
 @inner_kernel
 def _update_rows(
-    rows: Rows,
-    visits: np.ndarray,
-    components: Components,
-    work: Work,
-    seeds: np.ndarray,
-    means: np.ndarray,
-    stage: int,
-    residuals: np.ndarray,
+    rows: Rows, components: Components, work: Work, seeds: np.ndarray, stage: int, out: tuple[np.ndarray, ...]
 ) -> None:
-    for i in visits:
+    means, residuals = out
+    for i in rows.visits:
         row, stream = prepare(rows, i, components, work), seeds[i : i + 1]
         # Each move weighs every component, so a chain with many sweeps ahead makes only one of them.
         jumping = row.unknown > 0 and (stage != FITTING or uniform(stream) < _JUMPS)
@@ -230,20 +221,16 @@ def _update_rows(
             for place in range(row.gaps):
                 means[row.i, work.order[place]] = rows.numbers[row.i, work.order[place]]
         else:
-            _draw_component_and_numbers(
-                rows, row, components, work, stream, _TRIES if stage == FRESH else 8, means
-            )
+            _draw_component_and_numbers(rows, row, components, work, stream, stage, means[i])
         if row.unknown:
             _residuals(rows, row, components, work, residuals[i])
 
 
 @kernel
-def update_rows(
-    rows: Rows, visits: np.ndarray, state: Parameters, seeds: np.ndarray, means: np.ndarray, stage: int
-) -> np.ndarray:
-    """Update every row's component and gaps. Returns the residuals of the rows that have unknown levels."""
+def update_rows(rows: Rows, state: Parameters, seeds: np.ndarray, out: np.ndarray, stage: int) -> np.ndarray:
+    """Update each row's component and gaps, with their means to `out`. Returns residuals for the levels."""
     components, residuals = components_of(state, rows.edges), np.empty(rows.numbers.shape)
-    _update_rows(rows, visits, components, work_for(components), seeds, means, stage, residuals)
+    _update_rows(rows, components, work_for(components), seeds, stage, (out, residuals))
     return residuals
 
 
@@ -260,15 +247,14 @@ def _log_likelihood(rows: Rows, row: Row, components: Components, work: Work, st
 
 
 @kernel
-def log_likelihood(rows: Rows, visits: np.ndarray, state: Parameters, seeds: np.ndarray) -> np.ndarray:
+def log_likelihood(rows: Rows, state: Parameters, seeds: np.ndarray) -> np.ndarray:
     """Each row's log density of its observed cells. It overwrites the unknown levels.
 
     Past `ENUMERATED` combinations of those, the sum over them is estimated by importance sampling.
     """
     components = components_of(state, rows.edges)
     work, densities = work_for(components), np.empty(len(seeds))
-    for i in visits:
-        densities[i] = _log_likelihood(
-            rows, prepare(rows, i, components, work), components, work, seeds[i : i + 1]
-        )
+    for i in rows.visits:
+        row = prepare(rows, i, components, work)
+        densities[i] = _log_likelihood(rows, row, components, work, seeds[i : i + 1])
     return densities

@@ -6,10 +6,10 @@ import pymc as pm
 
 from bayesimpute.models.latent_class import graph as classes
 from bayesimpute.models.latent_class.coding import RowCoding
-from bayesimpute.models.latent_class.parameters import Priors
+from bayesimpute.models.latent_class.parameters import ClassPriors
 
 
-def naive_bayes_graph(coding: RowCoding, priors: Priors, coords: dict[str, Any]) -> pm.Model:
+def naive_bayes_graph(coding: RowCoding, priors: ClassPriors, coords: dict[str, Any]) -> pm.Model:
     with pm.Model(coords=coords) as graph:
         label = classes.labels(coding, priors)
         codes = classes.factors(coding, priors, label)

@@ -6,13 +6,30 @@ from typing import Any
 
 import numpy as np
 
+from bayesimpute.models.latent_class.chain import ClassChain
 from bayesimpute.models.latent_class.coding import RowCoding
 from bayesimpute.models.latent_class.model import ClassModel
-from bayesimpute.models.latent_class.parameters import Priors
-from bayesimpute.models.naive_bayes.chain import NaiveBayesChain
+from bayesimpute.models.latent_class.parameters import ClassPriors
+from bayesimpute.models.naive_bayes import parameters
+from bayesimpute.models.naive_bayes.rows import log_likelihood, update_rows
 from bayesimpute.sampling.posterior import Posterior
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
+
+
+class NaiveBayesChain(ClassChain):
+    def neutral_state(self) -> parameters.Parameters:
+        shared = self.shared_state()
+        return parameters.Parameters(**shared, precision=np.ones_like(shared["mean"]))
+
+    def update_parameters(self) -> None:
+        parameters.update(self.rng, self.state, self.rows, self.priors)
+
+    def update_rows(self, seeds: np.ndarray, stage: int) -> None:
+        update_rows(self.rows, self.state, seeds, self.moments)
+
+    def log_likelihood(self) -> np.ndarray:
+        return log_likelihood(self.rows, self.state)
 
 
 @dataclass
@@ -39,7 +56,7 @@ class NaiveBayes(ClassModel):
     pooling : float
         How many rows' worth of pull draws each class's variances towards the shared ones.
     point_masses : bool
-        Model piles at one value, and numeric columns with at most four values, as point masses.
+        Model a value that many rows share, and numeric columns with at most four values, as point masses.
     warmup, sweeps : int
         The sweeps that each chain discards, and the least number kept over all chains.
 
@@ -51,15 +68,8 @@ class NaiveBayes(ClassModel):
 
     name = "naive_bayes"
     chain = NaiveBayesChain
-    dims = {
-        "weight": ("component",),
-        "level_weight": ("level",),
-        "level_probability": ("component", "level"),
-        "mean_variance": ("number",),
-        "mean": ("component", "number"),
-        "shared_variance": ("number",),
-        "precision": ("component", "number"),
-    }
+    count_setting = "classes"
+    dims = ClassModel.dims | {"precision": ("component", "number")}
 
     target: Hashable | None = None
     classes: int | None = None
@@ -72,8 +82,7 @@ class NaiveBayes(ClassModel):
     sweeps: int = 600
 
     def __post_init__(self) -> None:
-        positive = ("concentration", "level_weight", "mean_scale", "pooling")
-        self._check_settings(("classes", "warmup", "sweeps"), positive)
+        super().__post_init__()
         if self.target is not None and self.classes is not None:
             raise ValueError("The levels of target are the classes. Give target or classes, not both.")
 
@@ -92,14 +101,14 @@ class NaiveBayes(ClassModel):
     def coding(self, table: Table, masses: dict[int, np.ndarray] | None = None) -> RowCoding:
         return replace(super().coding(table, masses), target=self.target_field(table))
 
-    def priors(self, coding: RowCoding) -> Priors:
+    def priors(self, coding: RowCoding) -> ClassPriors:
         if coding.target is None:
             count = self.classes or min(40, max(2, coding.table.n_rows // 4))
             weight = self.concentration / count
         else:
             count, weight = coding.table.fields[coding.target].n_levels, self.concentration
         weight, level, mean, pooling = map(float, (weight, self.level_weight, self.mean_scale, self.pooling))
-        return Priors(int(count), weight, level, mean, pooling, coding.floors)
+        return ClassPriors(int(count), weight, level, mean, pooling, coding.floors)
 
     def coords(self, coding: RowCoding) -> dict[str, Any]:
         levels = None if coding.target is None else coding.table.fields[coding.target].levels

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesimpute.models.latent_class.parameters import (
+    ClassPriors,
     Gamma,
-    Priors,
     draw_gamma,
     gamma_above,
     update_classes,
@@ -51,7 +51,9 @@ def mean_conditional(state: Parameters, moments: np.ndarray, k: int, a: int) -> 
 
 
 @kernel
-def precision_conditional(state: Parameters, moments: np.ndarray, priors: Priors, k: int, a: int) -> Gamma:
+def precision_conditional(
+    state: Parameters, moments: np.ndarray, priors: ClassPriors, k: int, a: int
+) -> Gamma:
     count, mean = moments[k, a, 0], state.mean[k, a]
     scatter = max(moments[k, a, 2] - 2.0 * mean * moments[k, a, 1] + count * mean * mean, 0.0)
     shared = priors.floors[a] + state.shared_variance[a]
@@ -59,7 +61,7 @@ def precision_conditional(state: Parameters, moments: np.ndarray, priors: Priors
 
 
 @kernel
-def shared_conditional(state: Parameters, sizes: np.ndarray, priors: Priors, a: int) -> Gamma:
+def shared_conditional(state: Parameters, sizes: np.ndarray, priors: ClassPriors, a: int) -> Gamma:
     """Of the floor plus the shared variance, before truncation. Empty classes are integrated out."""
     shape = rate = 1.0
     for k in range(len(sizes)):
@@ -69,11 +71,9 @@ def shared_conditional(state: Parameters, sizes: np.ndarray, priors: Priors, a: 
 
 
 @kernel
-def update(rng: Generator, state: Parameters, rows: Rows, priors: Priors) -> None:
+def update(rng: Generator, state: Parameters, rows: Rows, priors: ClassPriors) -> None:
     """Every parameter. The gaps must be drawn next."""
-    sizes = update_classes(
-        rng, rows, priors, state.weight, state.level_weight, state.level_probability, np.bool_(False)
-    )
+    sizes = update_classes(rng, state, rows, priors, np.bool_(False))
     update_variances(rng, state.mean, sizes, priors.mean_scale, state.mean_variance)
     moments = class_moments(rows, len(sizes))
     for a, floor in enumerate(priors.floors):

@@ -48,11 +48,12 @@ def classes_of(state: Parameters, rows: Rows) -> Classes:
 
 
 @inner_kernel
-def weigh(rows: Rows, i: int, classes: Classes, known: int, sampling: Flag, weights: np.ndarray) -> float:
-    """Set row i's class probabilities, and return its log density. `known` is its class, or -1.
+def weigh(rows: Rows, i: int, classes: Classes, sampling: Flag, weights: np.ndarray) -> float:
+    """Set row i's class probabilities, and return its log density.
 
     For `sampling`, its gaps are known to lie within their limits.
     """
+    known = rows.known[i]
     for k in range(len(weights)):
         weights[k] = classes.log_weight[k] if known < 0 or known == k else -1e300
     for a in range(len(classes.mean)):
@@ -73,21 +74,13 @@ def weigh(rows: Rows, i: int, classes: Classes, known: int, sampling: Flag, weig
 
 @inner_kernel
 def _draw_rows(
-    rows: Rows,
-    visits: np.ndarray,
-    masses: np.ndarray,
-    state: Parameters,
-    classes: Classes,
-    known: np.ndarray,
-    seeds: np.ndarray,
-    expected: Expected,
-    spare: np.ndarray,
+    rows: Rows, state: Parameters, classes: Classes, seeds: np.ndarray, expected: Expected, spare: np.ndarray
 ) -> None:
-    for i in visits:
-        stream, label = seeds[i : i + 1], known[i]
+    for i in rows.visits:
+        stream, label = seeds[i : i + 1], rows.known[i]
         weights, span = expected.classes[i] if len(expected.classes) else spare, range(label, label + 1)
         if label < 0:
-            weigh(rows, i, classes, label, np.bool_(True), weights)
+            weigh(rows, i, classes, np.bool_(True), weights)
             label, span = draw_level(stream, weights), range(len(weights))
         else:
             weights[label] = 1.0
@@ -110,38 +103,21 @@ def _draw_rows(
                     for k in span:
                         share += weights[k] * state.level_probability[unsigned(k), unsigned(first + code)]
                     # These multiply a number that was drawn in one class, so they must be that class's.
-                    paired = math.isnan(masses[last - 1])
+                    paired = math.isnan(rows.masses[last - 1])
                     shares[code] = state.level_probability[label, first + code] if paired else share
 
 
 @kernel
-def update_rows(
-    rows: Rows,
-    visits: np.ndarray,
-    masses: np.ndarray,
-    state: Parameters,
-    known: np.ndarray,
-    seeds: np.ndarray,
-    expected: Expected,
-) -> None:
-    """Draw each row's class, unless it is `known`, then its gaps. `masses` are those of `Places`."""
-    _draw_rows(
-        rows,
-        visits,
-        masses,
-        state,
-        classes_of(state, rows),
-        known,
-        seeds,
-        expected,
-        np.empty(len(state.weight)),
-    )
+def update_rows(rows: Rows, state: Parameters, seeds: np.ndarray, expected: Expected) -> None:
+    """Draw each row's class, unless it is known, then its gaps."""
+    _draw_rows(rows, state, classes_of(state, rows), seeds, expected, np.empty(len(state.weight)))
 
 
 @kernel
-def log_likelihood(rows: Rows, state: Parameters, known: np.ndarray) -> np.ndarray:
+def log_likelihood(rows: Rows, state: Parameters) -> np.ndarray:
     """Each row's log density of its observed cells."""
-    classes, weights, densities = classes_of(state, rows), np.empty(len(state.weight)), np.empty(len(known))
-    for i in range(len(known)):
-        densities[i] = weigh(rows, i, classes, known[i], np.bool_(False), weights)
+    classes, weights = classes_of(state, rows), np.empty(len(state.weight))
+    densities = np.empty(len(rows.labels))
+    for i in range(len(densities)):
+        densities[i] = weigh(rows, i, classes, np.bool_(False), weights)
     return densities

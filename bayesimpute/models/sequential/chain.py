@@ -8,18 +8,26 @@ from numpy.random import Generator
 from bayesimpute.models.latent_class.rows import FITTING
 from bayesimpute.models.sequential import parameters as kernels
 from bayesimpute.models.sequential.new_rows import network
-from bayesimpute.models.sequential.regressions import INTERCEPT, NOISE, SLOPE, Equation, Priors, Regressions
+from bayesimpute.models.sequential.regressions import (
+    INTERCEPT,
+    NOISE,
+    SLOPE,
+    Equation,
+    PriorScales,
+    Regressions,
+)
 from bayesimpute.models.sequential.rows import Work, update_rows
 
 _PATH, _MOST_LEAPS = 1.5, 12  # a quarter turn of a normal posterior gives an independent draw
 _ACCEPTANCE = 0.85
+_NAMES = (SLOPE, INTERCEPT, NOISE)
 _SIMULATED_ROWS, _MOST_COPIES = 4000, 8  # behind each estimate of the Fisher information
 
 
 class RegressionStep:
     """One regression's parameters, and the tuning of their Hamiltonian steps."""
 
-    def __init__(self, regressions: Regressions, equation: Equation, priors: Priors) -> None:
+    def __init__(self, regressions: Regressions, equation: Equation, priors: PriorScales) -> None:
         j, terms = equation.field, equation.n_terms
         responses, intercepts = regressions.responses[j].matrix, regressions.intercepts[j].matrix
         count = responses.shape[1]
@@ -53,9 +61,8 @@ class RegressionStep:
         copies = min(-(-_SIMULATED_ROWS // design.shape[1]), _MOST_COPIES)
         scores = np.tile(values, copies)
         strata = np.arange(copies).repeat(design.shape[1])
-        kernels.score(
-            limits, kernels.simulate(limits, scores, (strata + rng.random(len(strata))) / copies), scores
-        )
+        outcome = kernels.simulate(limits, scores, (strata + rng.random(len(strata))) / copies)
+        kernels.score(limits, outcome, scores)
         information = []
         for b, scale in enumerate(scales):
             own = channels[:, kernels.BLOCK] == b
@@ -79,7 +86,7 @@ class RegressionStep:
 class SequentialChain:
     """Its steps are tuned during the first `warmup` sweeps, and fixed from then on."""
 
-    def __init__(self, regressions: Regressions, priors: Priors, warmup: int, rng: Generator) -> None:
+    def __init__(self, regressions: Regressions, priors: PriorScales, warmup: int, rng: Generator) -> None:
         self.regressions, self.warmup, self.rng, self.sweeps = regressions, warmup, rng, 0
         table = regressions.table
         self.steps = [RegressionStep(regressions, equation, priors) for equation in regressions.equations]
@@ -104,13 +111,11 @@ class SequentialChain:
     def update_parameters(self) -> None:
         done, self.sweeps = self.sweeps, self.sweeps + 1
         # The metric follows the chain closely at first, and the step size has a last stretch to itself.
-        remeasure = not done or (
-            done < 0.7 * self.warmup and int(2 * math.log(done + 1)) > int(2 * math.log(done))
-        )
+        due = 0 < done < 0.7 * self.warmup and int(2 * math.log(done + 1)) > int(2 * math.log(done))
         rate = min(1.0, 5 / math.sqrt(done + 1)) * (1 - done / self.warmup) if done < self.warmup else 0.0
         accepted = []
         for step, outcome in zip(self.steps, self.rows.T.copy(), strict=True):
-            if remeasure:
+            if due or not done:
                 step.measure(self.rng, self.design)
             accepted.append(step.move(self.rng, self.design, outcome, rate))
         self.acceptance = sum(accepted) / max(len(accepted), 1)
@@ -118,9 +123,7 @@ class SequentialChain:
     def parameters(self) -> dict[str, np.ndarray]:
         """The graph's variables."""
         parts = [step.parameters() for step in self.steps]
-        return {
-            name: np.concatenate([[], *(part[name] for part in parts)]) for name in (SLOPE, INTERCEPT, NOISE)
-        }
+        return {name: np.concatenate([[], *(part[name] for part in parts)]) for name in _NAMES}
 
     def graph_point(self) -> dict[str, np.ndarray]:
         """The chain's state as values of all the graph's free variables."""

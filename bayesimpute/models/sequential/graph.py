@@ -7,11 +7,18 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from bayesimpute.models.sequential.parameters import TAIL_DF
-from bayesimpute.models.sequential.regressions import INTERCEPT, NOISE, SLOPE, Priors, Regressions, dimension
+from bayesimpute.models.sequential.regressions import (
+    INTERCEPT,
+    NOISE,
+    SLOPE,
+    PriorScales,
+    Regressions,
+    dimension,
+)
 from bayesimpute.sampling.pymc import gaps
 
 
-def add_regressions(regressions: Regressions, priors: Priors, active: Any = None) -> dict[int, Any]:
+def add_regressions(regressions: Regressions, priors: PriorScales, active: Any = None) -> dict[int, Any]:
     """Add the equations to the model in context, and return every completed field, coded.
 
     `active` is for a table inside a user's analysis. It multiplies the slopes, so that edges can be cut after
@@ -44,7 +51,7 @@ def add_regressions(regressions: Regressions, priors: Priors, active: Any = None
     return completed
 
 
-def _parameters(regressions: Regressions, priors: Priors) -> dict[str, Any]:
+def _parameters(regressions: Regressions, priors: PriorScales) -> dict[str, Any]:
     scales = priors.slope_scale * regressions.slope_scales if regressions.equations else 1.0
     families = {
         SLOPE: (pm.StudentT, {"nu": TAIL_DF, "sigma": scales}),

@@ -13,7 +13,7 @@ from pymc.pytensorf import extract_obs_data
 from pytensor.graph.basic import Variable
 
 from bayesimpute.models.sequential.graph import add_regressions
-from bayesimpute.models.sequential.regressions import Priors, Regressions
+from bayesimpute.models.sequential.regressions import PriorScales, Regressions
 from bayesimpute.ordering import visit_order
 from bayesimpute.sampling.pymc.own_units import in_own_units, level_numbers, observed_in_own_units
 from bayesimpute.table import Column, Table
@@ -62,12 +62,11 @@ def latent(data: Any, columns: Mapping[Any, Column] | None = None) -> dict[Hasha
     order = sorted(visit_order(table), key=lambda j: j in table.incomplete)
     regressions = Regressions(table, order, given=len(order) - len(table.incomplete))
     active = pytensor.shared(np.ones(len(regressions.edges)), shape=(len(regressions.edges),))
-    completed = add_regressions(regressions, Priors(), active)
+    completed = add_regressions(regressions, PriorScales(), active)
     setattr(model, _GUARD, True)
     model.register_rv = _guarded(model.register_rv, regressions, active)
-    tensors = {
-        table.names[j]: pt.as_tensor(observed_in_own_units(table, j)) for j in order[: regressions.given]
-    }
+    complete = order[: regressions.given]
+    tensors = {table.names[j]: pt.as_tensor(observed_in_own_units(table, j)) for j in complete}
     tensors |= {table.names[j]: in_own_units(table, j, completed[j]) for j in table.incomplete}
     for position, value in table.constants.items():
         name = table.frame.columns[position]

@@ -10,11 +10,11 @@ import numpy as np
 from bayesimpute.models.base import Model, require_shapes
 from bayesimpute.models.sequential.chain import SequentialChain
 from bayesimpute.models.sequential.new_rows import sample_rows
-from bayesimpute.models.sequential.regressions import Priors, Regressions, dimension
+from bayesimpute.models.sequential.regressions import PriorScales, Regressions, dimension
 from bayesimpute.ordering import visit_order
 from bayesimpute.sampling.chains import Schedule, run_chains
-from bayesimpute.sampling.posterior import Posterior
-from bayesimpute.sampling.run import Run, is_positive, is_whole
+from bayesimpute.sampling.posterior import Posterior, as_dataset
+from bayesimpute.sampling.run import Run, require_choice, require_positive, require_whole
 from bayesimpute.table import Column, Table
 from bayesimpute.wording import describe_order, joined
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import pymc as pm
     import xarray as xr
 
-_DEFAULTS = Priors()
+_DEFAULTS = PriorScales()
 
 
 @dataclass
@@ -62,19 +62,15 @@ class SequentialRegression(Model):
     sweeps: int = 600
 
     def __post_init__(self) -> None:
-        if self.order not in ("wbiig", "biig"):
-            raise ValueError(f"order must be 'wbiig' or 'biig', not {self.order!r}.")
-        for name in Priors._fields:
-            if not is_positive(value := getattr(self, name)):
-                raise ValueError(f"{name} must be a positive number, not {value!r}.")
-        for name in ("warmup", "sweeps"):
-            if not is_whole(value := getattr(self, name), 1):
-                raise ValueError(f"{name} must be a positive whole number, not {value!r}.")
+        require_choice("order", self.order, "wbiig", "biig")
+        require_positive(self, *PriorScales._fields)
+        require_whole("warmup", self.warmup)
+        require_whole("sweeps", self.sweeps)
 
     @property
-    def priors(self) -> Priors:
+    def priors(self) -> PriorScales:
         """The settings as the graph and the kernels read them."""
-        return Priors(*(float(getattr(self, name)) for name in Priors._fields))
+        return PriorScales(*(float(getattr(self, name)) for name in PriorScales._fields))
 
     def describe(self, table: Table, posterior: Posterior, run: Run) -> list[str]:
         order = self._order(table) if posterior.stale else posterior.fixed["order"]
@@ -83,9 +79,8 @@ class SequentialRegression(Model):
             "nominal": "multinomial logistic regression for nominal variables",
             "ordinal": "adjacent-category logit regression for ordinal variables",
         }
-        used = dict.fromkeys(
-            links.get(f.kind, "normal regression for numeric variables") for f in table.fields
-        )
+        numeric = "normal regression for numeric variables"
+        used = dict.fromkeys(links.get(field.kind, numeric) for field in table.fields)
         return [
             "We used a Bayesian joint model, written as a sequence of regressions of each variable on those "
             f"before it (Ibrahim, Chen and Lipsitz, 1999): {joined(used)}, with Student-t priors on the "
@@ -97,19 +92,20 @@ class SequentialRegression(Model):
         """The joint model of this table, with its gaps as latent variables."""
         table = Table.from_frame(data, columns)
         self.check(table, Run(m=1, seed=0))
-        return self._graph(table, self._order(table))
+        return self._graph(Regressions(table, self._order(table)))
 
     def sample(self, table: Table, run: Run) -> Posterior:
-        order = self._order(table)
+        regressions = Regressions(table, self._order(table))
         if run.sampler == "pymc":
             from bayesimpute.sampling.pymc.route import sample_graph
 
-            posterior = sample_graph(self._graph(table, order), table, run, draws=300, tune=300)
+            posterior = sample_graph(self._graph(regressions), table, run, draws=300)
         else:
             schedule = Schedule.of_joint(self.warmup, self.sweeps, 4 * self.sweeps, run)
-            start = partial(SequentialChain, Regressions(table, order), self.priors, schedule.warmup)
+            start = partial(SequentialChain, regressions, self.priors, schedule.warmup)
             posterior = run_chains(start, table, run, schedule)
-        return replace(posterior, fixed={"order": np.array(order, int)})
+        fixed = {"order": np.array(regressions.order, int)}
+        return replace(posterior, fixed=fixed, notes=(*regressions.notes(), *posterior.notes))
 
     def check_state(self, table: Table, posterior: Posterior, run: Run) -> None:
         require_shapes(posterior.fixed, {"order": (len(table.fields),)})
@@ -121,12 +117,10 @@ class SequentialRegression(Model):
         return sample_rows(Regressions(fitted, posterior.fixed["order"].tolist()), posterior, rows, run)
 
     def inference_groups(self, table: Table, posterior: Posterior, run: Run) -> dict[str, "xr.Dataset"]:
-        import xarray as xr
-
         labels = Regressions(table, posterior.fixed["order"].tolist()).coordinates()
-        drawn = posterior.parameters
-        variables = {name: (("chain", "draw", dimension(name)), values) for name, values in drawn.items()}
-        return {"posterior": xr.Dataset(variables, {dimension(name): labels[name] for name in drawn})}
+        coords = {dimension(name): own for name, own in labels.items()}
+        dims = {name: [dimension(name)] for name in labels}
+        return {"posterior": as_dataset(posterior.parameters, dims, coords)}
 
     def working_bytes(self, table: Table, run: Run) -> float:
         widths = np.array([max(field.n_levels, 1) for field in table.fields], float)
@@ -136,11 +130,11 @@ class SequentialRegression(Model):
     def _order(self, table: Table) -> list[int]:
         return visit_order(table, self.target, weighted=self.order == "wbiig")
 
-    def _graph(self, table: Table, order: list[int]) -> "pm.Model":
+    def _graph(self, regressions: Regressions) -> "pm.Model":
         import pymc as pm
 
         from bayesimpute.models.sequential.graph import add_regressions
 
         with pm.Model() as graph:
-            add_regressions(Regressions(table, order), self.priors)
+            add_regressions(regressions, self.priors)
         return graph

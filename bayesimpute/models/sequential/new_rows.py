@@ -1,12 +1,10 @@
 """New rows under the stored parameters of a sequence of regressions."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from bayesimpute.models.sequential.regressions import INTERCEPT, NOISE, SLOPE, Regressions
 from bayesimpute.models.sequential.rows import Network, Work, fill_row
-from bayesimpute.sampling.posterior import Posterior, spaced, summarise
+from bayesimpute.sampling.posterior import Posterior, summarise
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
 
@@ -21,10 +19,8 @@ def network(regressions: Regressions, parameters: dict[str, np.ndarray]) -> Netw
     slopes[..., layout.slopes[0], layout.slopes[1]] = parameters.get(SLOPE, 0)
     noise = np.zeros((*draws, len(layout.numeric)))
     noise[..., layout.numeric] = parameters.get(NOISE, 0)
-    effects, intercepts = (
-        layout.terms @ slopes @ layout.responses.T,
-        parameters[INTERCEPT] @ layout.intercepts.T,
-    )
+    effects = layout.terms @ slopes @ layout.responses.T
+    intercepts = parameters[INTERCEPT] @ layout.intercepts.T
     return Network(layout.starts, layout.limits, effects, intercepts, noise)
 
 
@@ -32,8 +28,7 @@ def sample_rows(regressions: Regressions, posterior: Posterior, rows: Table, run
     """Table k from parameter draw k. The summaries come from a stream that is the same for every row."""
     if not rows.n_cells:
         return Posterior.from_draws(rows, np.empty((1, len(posterior.chosen), 0)), len(posterior.chosen))
-    chains, draws, _ = posterior.cells.shape
-    spread = spaced(chains, draws, min(_SUMMARY_DRAWS, chains * draws))
+    spread = posterior.spread(_SUMMARY_DRAWS)
     for_tables, for_summary = (
         network(regressions, {name: values[*chosen.T] for name, values in posterior.parameters.items()})
         for chosen in (posterior.chosen, spread)
@@ -53,6 +48,4 @@ def sample_rows(regressions: Regressions, posterior: Posterior, rows: Table, run
         missing = numbering[row] >= 0
         cells[:, numbering[row, missing]] = tables[:, 0, missing]
         samples[:, numbering[row, missing]] = sweeps.reshape(len(samples), -1)[:, missing]
-    return replace(
-        Posterior.from_draws(rows, cells[None], len(cells)), summary=summarise(rows, list(samples))
-    )
+    return Posterior.from_draws(rows, cells[None], len(cells), summarise(rows, list(samples)))

@@ -1,5 +1,6 @@
 """The terms of a sequence of regressions, each column on those before it. Arrays only: no PyMC here."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -8,12 +9,13 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from bayesimpute.table import Table
+from bayesimpute.table.notes import Note
 
 SLOPE, INTERCEPT, NOISE = "column_slope", "column_intercept", "column_noise"
 _REMOTE = 6.0  # standard deviations beyond the observed range
 
 
-class Priors(NamedTuple):
+class PriorScales(NamedTuple):
     """Scales, in standard deviations of the columns or in log-odds."""
 
     slope_scale: float = 1.0
@@ -158,6 +160,13 @@ class Regressions:
         low, high = self.table.fields[j].limits
         below, above = np.nanmin(self.table.values[j]) - low, high - np.nanmax(self.table.values[j])
         return (low if below < _REMOTE else -np.inf), (high if above < _REMOTE else np.inf)
+
+    def notes(self) -> Iterator[Note]:
+        for place, j in enumerate(self.order, 1):
+            field = self.table.fields[j]
+            yield Note(field.name, "visited", f"regression {place} of {len(self.order)} in the sequence")
+            if self.limits(j) != field.limits:
+                yield Note(field.name, "equation", "not truncated at a bound that lies far from its values")
 
     @cached_property
     def slope_scales(self) -> np.ndarray:

@@ -134,9 +134,8 @@ def _draw_forward(
         slot, sd = net.starts[i], net.noise[i]
         if sd > 0.0:
             mean, low, high = point.linear[slot], net.limits[i, 0], net.limits[i, 1]
-            value = min(
-                max(mean + sd * truncated_normal(rng, (low - mean) / sd, (high - mean) / sd), low), high
-            )
+            z = truncated_normal(rng, (low - mean) / sd, (high - mean) / sd)
+            value = min(max(mean + sd * z, low), high)
         else:
             exponentiate(point.linear, slot, net.starts[i + 1], shares)
             value = float(categorical(rng.random(), shares[: net.starts[i + 1] - slot]))

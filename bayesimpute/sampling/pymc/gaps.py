@@ -29,22 +29,27 @@ def labels(table: Table, j: int, rows: np.ndarray) -> list[str]:
     return [f"{table.names[j]}[{row}]" for row in rows]
 
 
+def dimension(name: str, table: Table, j: int, rows: np.ndarray) -> str:
+    """Give the model in context a dimension for some of field j's cells."""
+    pm.modelcontext(None).add_coord(name, labels(table, j, rows))
+    return name
+
+
 def column(table: Table, j: int, distribution: Callable[..., Any]) -> Any:
     """Add field j to the model in context, and return the completed column, coded.
 
     ``distribution(name, rows, **options)`` makes the variable for some row positions, and passes the
     options (`dims`, and `observed` unless these are the gaps) on to PyMC.
     """
-    model, field = pm.modelcontext(None), table.fields[j]
+    field = table.fields[j]
     gaps, seen = table.gap_rows[j], np.flatnonzero(~np.isnan(table.values[j]))
     known = np.nan_to_num(table.values[j]).astype(np.int64 if field.levelled else float)
     completed = pt.as_tensor(known)
     if len(seen):
-        model.add_coord(f"observed_cell_{j}", labels(table, j, seen))
-        distribution(observed_name(j), seen, dims=f"observed_cell_{j}", observed=known[seen])
+        dim = dimension(f"observed_cell_{j}", table, j, seen)
+        distribution(observed_name(j), seen, dims=dim, observed=known[seen])
     if len(gaps):
-        model.add_coord(f"gap_{j}", labels(table, j, gaps))
-        latent = distribution(gap_name(j), gaps, dims=f"gap_{j}")
+        latent = distribution(gap_name(j), gaps, dims=dimension(f"gap_{j}", table, j, gaps))
         completed = completed[gaps].set(by_column(latent, field.n_levels) if field.levelled else latent)
     return completed
 

@@ -1,7 +1,7 @@
 """Sample a graph with PyMC itself, and hand back what the compiled samplers do."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
-import xarray as xr
 
 from bayesimpute.sampling.chains import UNSETTLED, worker_count
 from bayesimpute.sampling.convergence import unsettled
@@ -26,31 +25,14 @@ _SHORT_RUN = 100  # steps over all chains
 _MOST_OPERANDS = 30  # of a sum that PyTensor has not compiled
 
 
-def sample_graph(
-    graph: pm.Model,
-    table: Table,
-    run: Run,
-    *,
-    draws: int = 500,
-    tune: int = 500,
-    keep: Sequence[str] | None = None,
-    **options: Any,
-) -> Posterior:
-    """Sample a graph that states its columns through `graphs.gaps`.
-
-    `keep` names the variables to store as parameters; by default all but the gaps. `options` go to
-    `pm.sample` (`initvals`, say).
-    """
+def sample_graph(graph: pm.Model, table: Table, run: Run, draws: int, **options: Any) -> Posterior:
+    """Sample a graph that states its columns through `gaps`. `options` go to `pm.sample`."""
     if not graph.free_RVs:
         return Posterior.from_draws(table, np.empty((run.chains, -(-run.m // run.chains), 0)), run.m)
-    if keep is not None:
-        options["var_names"] = [*keep, *map(gaps.gap_name, table.incomplete)]
-    return to_posterior(sample_trace(graph, run, draws=draws, tune=tune, **options), table, run.m)
+    return to_posterior(sample_trace(graph, run, draws, tune=draws, **options), table, run.m)
 
 
-def sample_trace(
-    graph: pm.Model, run: Run, *, draws: int = 500, tune: int = 500, stream: int = 0, **options: Any
-) -> Any:
+def sample_trace(graph: pm.Model, run: Run, draws: int, tune: int, stream: int = 0, **options: Any) -> Any:
     """`pm.sample`, quiet and seeded. ``run.max_sweeps`` replaces `draws`; each `stream` has its own noise."""
     if run.executor is not None:
         raise ValueError("PyMC runs its own chains, so it cannot use `executor`. Use n_jobs instead.")
@@ -58,8 +40,8 @@ def sample_trace(
     draws = max(run.max_sweeps, each) if run.max_sweeps else max(draws, 10 * each)
     tune = tuning_steps(tune, draws) if run.max_sweeps else tune
     steps = run.chains * (tune + draws)
-    options.setdefault("compile_kwargs", step_compilation(graph, steps))
-    if steps <= _SHORT_RUN and graph.continuous_value_vars and "step" not in options:
+    options["compile_kwargs"] = step_compilation(graph, steps)
+    if steps <= _SHORT_RUN and graph.continuous_value_vars:
         # NUTS cannot be tuned in so short a run, and would spend it on a few endless trajectories.
         options.setdefault("nuts", {"max_treedepth": 4, "early_max_treedepth": 4})
     if run.progress and steps > _SHORT_RUN:
@@ -127,20 +109,6 @@ def to_posterior(trace: Any, table: Table, m: int) -> Posterior:
     lagging = zip(table.incomplete, unsettled(posterior.trace, m), strict=True) if table.n_cells else ()
     notes = [Note(table.names[j], "unsettled", advice) for j, lags in lagging if lags]
     if divergent := int(np.sum(statistics.get("diverging", 0))):
-        notes.append(
-            Note(None, "diverged", f"{divergent} of {statistics['diverging'].size} draws of NUTS diverged")
-        )
+        text = f"{divergent} of {statistics['diverging'].size} draws of NUTS diverged"
+        notes.append(Note(None, "diverged", text))
     return replace(posterior, parameters=parameters, statistics=statistics, notes=tuple(notes))
-
-
-def labelled(graph: pm.Model, parameters: dict[str, np.ndarray]) -> xr.Dataset:
-    """Draws [chain, draw, ...] of a graph's variables, with the graph's dimensions and coordinates."""
-    variables = {}
-    coords: dict[str, list[Any]] = {}
-    for name, values in parameters.items():
-        named = graph.named_vars_to_dims.get(name) or [None] * (values.ndim - 2)
-        dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(named)]
-        variables[name] = (("chain", "draw", *dims), values)
-        coords |= {dim: list(graph.coords[dim]) for dim in dims if graph.coords.get(dim) is not None}
-        coords |= {"chain": list(range(values.shape[0])), "draw": list(range(values.shape[1]))}
-    return xr.Dataset(variables, coords)

@@ -28,17 +28,11 @@ class Stepper:
     def __init__(self, graph: pm.Model, tune: int, steps: int) -> None:
         """`steps` is about how many will be taken in all."""
         self.tune = tune
-        compilation = step_compilation(graph, steps)
+        options = {"compile_kwargs": step_compilation(graph, steps)}
         with quietly():
             self.start = graph.initial_point(0)
             given, chosen = assign_step_methods(graph)
-            methods = instantiate_steppers(
-                graph,
-                given,
-                chosen,
-                initial_point=self.start,
-                compile_kwargs=compilation,
-            )
+            methods = instantiate_steppers(graph, given, chosen, initial_point=self.start, **options)
         self._step = CompoundStep(methods if isinstance(methods, list) else [methods])
         self._untuned = self._step.sampling_state
 

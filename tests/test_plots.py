@@ -116,7 +116,8 @@ def test_estimates_stand_beside_complete_cases(data, result):
     complete = figure.table["complete cases"].estimate[["Intercept", "x", "g[T.b]", "g[T.c]"]]
     assert list(complete) == pytest.approx(np.linalg.lstsq(design, rows.y)[0])
     pooled = result.pool(FORMULA).summary().loc["x"]
-    assert f"{pooled.estimate:.2f} ({pooled.lower:.2f} to {pooled.upper:.2f})" in texts(figure)
+    interval = f"{pooled.estimate:.2f} ({pooled.lower:.2f} to {pooled.upper:.2f})"
+    assert interval.replace("-", "−") in texts(figure)
     assert f"keep {len(rows)} of 60 rows" in figure.caption
     assert "Intercept" not in texts(figure)
 

@@ -44,11 +44,12 @@ def pool_importances(tables: Any, target: Hashable, estimator: Any = None) -> pd
         standard deviation over the tables: the doubt that the gaps add, not a standard error.
     """
     xgboost = require_xgboost()
-    completed = _frames(tables)
+    completed: Iterable[pd.DataFrame]
     # The observed levels are those of all the tables; a plain list has to be searched for them.
     if isinstance(tables, Imputations):
-        table = tables.table
+        completed, table = tables.frames, tables.table
     else:
+        completed = [frames.as_frame(one) for one in ([tables] if frames.is_frame(tables) else tables)]
         stacked = pd.concat(completed)
         table = Table.from_frame(stacked, dict.fromkeys(stacked.columns, Column(real=True)))
     field = table.fields[table.index_of(target, "target=")]
@@ -59,16 +60,11 @@ def pool_importances(tables: Any, target: Hashable, estimator: Any = None) -> pd
         regression = not field.levelled and is_quantity(table.frame[target].to_numpy())
         estimator = xgboost.XGBRegressor() if regression else xgboost.XGBClassifier()
     centres = np.array([0.0 if f.levelled else f.center for f in table.fields if f.name != target])
-    found = []
+    estimator, found = clone(estimator).set_params(**feature_types(features.nominal)), []
     for frame in completed:
         frame = frame[frame[target].notna().to_numpy()]
         y = pd.factorize(frame[target], sort=True)[0] if is_classifier(estimator) else frame[target]
-        # Centred, because xgboost works in single precision.
-        fitted = (
-            clone(estimator)
-            .set_params(**feature_types(features.nominal))
-            .fit(features.code(frame) - centres, y)
-        )
+        fitted = clone(estimator).fit(features.code(frame) - centres, y)  # xgboost has single precision
         scores = [fitted.get_booster().get_score(importance_type=kind) for kind in _IMPORTANCES]
         found.append([[score.get(f"f{j}", 0.0) for j in range(len(centres))] for score in scores])
     columns = {}
@@ -76,9 +72,3 @@ def pool_importances(tables: Any, target: Hashable, estimator: Any = None) -> pd
         columns[kind], columns[f"{kind}_sd"] = draws.mean(axis=0), pd.DataFrame(draws).std().to_numpy()
     names = table.frame.columns[[field.position for field in features.fields]]
     return pd.DataFrame(columns, index=names).sort_values("gain", ascending=False, kind="stable")
-
-
-def _frames(tables: Any) -> Iterable[pd.DataFrame]:
-    if isinstance(tables, Imputations):
-        return tables.frames
-    return [frames.as_frame(table) for table in ([tables] if frames.is_frame(tables) else tables)]

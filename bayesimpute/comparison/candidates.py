@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -34,18 +34,29 @@ class Setting(NamedTuple):
     m: int
 
 
-class Candidate(Protocol):
+@dataclass
+class Candidate:
+    """A way to fill a table. This one leaves the gaps as they are."""
+
+    name: str
+    setting: Setting
+
+    @property
+    def imputes(self) -> bool:
+        return type(self) is not Candidate
+
     def fit_fill(self, rows: pd.DataFrame, seed: int) -> Filled:
         """Learn from these rows, which hold the target if there is one, and fill them."""
+        return self.fill(rows)
 
     def fill(self, rows: pd.DataFrame) -> Filled:
         """Fill held-out rows, which lack the target."""
+        return Filled(self.setting.features.code(rows))
 
 
 @dataclass
-class _Bayesian:
+class _Bayesian(Candidate):
     model: Model
-    setting: Setting
 
     def fit_fill(self, rows: pd.DataFrame, seed: int) -> Filled:
         target = self.setting.target
@@ -64,17 +75,15 @@ class _Bayesian:
 
 
 @dataclass
-class _Transformer:
+class _Transformer(Candidate):
     """A scikit-learn imputer. Ours take the mixed table; any other gets numbers and indicators."""
 
     imputer: Any
-    setting: Setting
     standardise: bool = False
 
     def fit_fill(self, rows: pd.DataFrame, seed: int) -> Filled:
-        unseeded = [
-            k for k, v in self.imputer.get_params().items() if k.endswith("random_state") and v is None
-        ]
+        settings = self.imputer.get_params()
+        unseeded = [name for name in settings if name.endswith("random_state") and settings[name] is None]
         self.fitted = clone(self.imputer).set_params(**dict.fromkeys(unseeded, seed))
         features, target = self.setting.features, self.setting.target
         y = None if target is None else rows[target].to_numpy()
@@ -107,22 +116,7 @@ class _Transformer:
         return Filled(self.setting.features.contract(filled * self.spread + self.centre, self.training))
 
 
-@dataclass
-class _Unimputed:
-    setting: Setting
-
-    def fit_fill(self, rows: pd.DataFrame, seed: int) -> Filled:
-        return self.fill(rows)
-
-    def fill(self, rows: pd.DataFrame) -> Filled:
-        return Filled(self.setting.features.code(rows))
-
-
-def imputes(candidate: Candidate) -> bool:
-    return not isinstance(candidate, _Unimputed)
-
-
-def named_candidates(models: Any, setting: Setting) -> dict[str, Candidate]:
+def named_candidates(models: Any, setting: Setting) -> list[Candidate]:
     """The candidates by the names given or, for a list, by their own."""
     if isinstance(models, Mapping):
         pairs = [(str(name), model) for name, model in models.items()]
@@ -135,30 +129,31 @@ def named_candidates(models: Any, setting: Setting) -> dict[str, Candidate]:
         ]
     if not pairs:
         raise ValueError("models is empty. Name at least one, such as ['auto', 'knn'].")
-    return {name: _candidate(model, setting) for name, model in pairs}
+    return [_candidate(name, model, setting) for name, model in dict(pairs).items()]
 
 
-def _candidate(model: Any, setting: Setting) -> Candidate:
+def _candidate(name: str, model: Any, setting: Setting) -> Candidate:
     if isinstance(model, Model):
-        return _Bayesian(model, setting)
+        return _Bayesian(name, setting, model)
     if not isinstance(model, str):
         if isinstance(model, type) or not all(hasattr(model, x) for x in ("fit_transform", "get_params")):
             raise TypeError(
                 f"{model!r} is not a model's name, a model object or a scikit-learn imputer object."
             )
-        return _Transformer(model, setting)
+        return _Transformer(name, setting, model)
     if model == "mean":
-        return _Transformer(SimpleImputer(keep_empty_features=True), setting)
+        return _Transformer(name, setting, SimpleImputer(keep_empty_features=True))
     if model == "knn":
-        return _Transformer(KNNImputer(n_neighbors=10, keep_empty_features=True), setting, standardise=True)
+        neighbours = KNNImputer(n_neighbors=10, keep_empty_features=True)
+        return _Transformer(name, setting, neighbours, standardise=True)
     if model == UNIMPUTED:
         if setting.target is None:
             raise ValueError("'xgboost' fills nothing, so it is judged by its predictions. Give a target.")
-        return _Unimputed(setting)
+        return Candidate(name, setting)
     try:
         chosen = named_model(model)
     except ValueError as error:
         raise ValueError(f"{error} compare also knows 'mean', 'knn' and 'xgboost'.") from None
     if "target" in chosen.get_params():
         chosen.set_params(target=setting.target)
-    return _Bayesian(chosen, setting)
+    return _Bayesian(name, setting, chosen)

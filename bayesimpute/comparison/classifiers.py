@@ -54,17 +54,13 @@ def _naive_bayes(fold: Fold) -> np.ndarray:
     even = np.full(scores.shape[1], 1 / scores.shape[1])
     if not labels.all():
         train, test = _standardised(fold.train[:, ~labels], fold.test[:, ~labels])
-        scores += (
-            GaussianNB(priors=even, var_smoothing=1e-3).fit(train, fold.labels).predict_joint_log_proba(test)
-        )
+        normal = GaussianNB(priors=even, var_smoothing=1e-3)
+        scores += normal.fit(train, fold.labels).predict_joint_log_proba(test)
     if labels.any():
         levels = np.array([field.n_levels or 2 for field in fold.features.fields])[labels]
         train, test = (np.rint(x[:, labels]).clip(0, levels - 1) for x in (fold.train, fold.test))
-        scores += (
-            CategoricalNB(class_prior=even, min_categories=levels)
-            .fit(train, fold.labels)
-            .predict_joint_log_proba(test)
-        )
+        categorical = CategoricalNB(class_prior=even, min_categories=levels)
+        scores += categorical.fit(train, fold.labels).predict_joint_log_proba(test)
     return scores.argmax(axis=1)
 
 

@@ -16,7 +16,7 @@ from bayesimpute.amputation import hidden_cells, hide, mask_generator
 from bayesimpute.classic.base import is_quantity
 from bayesimpute.comparison import metrics
 from bayesimpute.comparison.boosting import require_xgboost
-from bayesimpute.comparison.candidates import UNIMPUTED, Candidate, Filled, Setting, imputes, named_candidates
+from bayesimpute.comparison.candidates import UNIMPUTED, Candidate, Filled, Setting, named_candidates
 from bayesimpute.comparison.classifiers import CLASSIFIERS, Fold
 from bayesimpute.comparison.features import Features
 from bayesimpute.comparison.result import Comparison
@@ -89,33 +89,28 @@ def compare(
     features = Features.of(table, target)
     hidable = [field.name for field in features.fields if field.spec.role != "group"]
     candidates = named_candidates(models, Setting(features, target, table.pinned_columns(), m))
-    judges = [] if target is None else _judges(classifiers, not all(map(imputes, candidates.values())))
+    judges = [] if target is None else _judges(classifiers, not all(one.imputes for one in candidates))
     truth = features.code(frame)
     scale = column_scale(truth) if standardise else Scale(np.zeros(truth.shape[1]), np.ones(truth.shape[1]))
     rng, found = mask_generator(recorded_seed(seed)), {}
-    with tqdm(
-        total=repeats * len(candidates), desc="Comparing", leave=False, delay=1, disable=not progress
-    ) as bar:
+    runs = repeats * len(candidates)
+    with tqdm(total=runs, desc="Comparing", leave=False, delay=1, disable=not progress) as bar:
         for repeat in range(repeats):
             hidden = hidden_cells(frame, rate, mechanism, rng, hidable, driver, strength)
             if not hidden.any():
                 raise ValueError(
                     f"A rate of {rate} hides no cell of a column that can be modelled. Raise it."
                 )
-            hidden_features = hidden[:, [field.position for field in features.fields]]
-            trial = _Trial(
-                features, truth, scale, hide(frame, hidden), hidden_features, int(rng.integers(2**31))
-            )
-            for name, candidate in candidates.items():
-                scores, seconds = (
-                    trial.in_place(name, candidate)
-                    if labels is None
-                    else trial.held_out(name, candidate, target, labels, folds, judges)
-                )
+            scored = hidden[:, [field.position for field in features.fields]]
+            trial = _Trial(features, truth, scale, hide(frame, hidden), scored, int(rng.integers(2**31)))
+            for candidate in candidates:
+                if labels is None:
+                    scores, seconds = trial.in_place(candidate)
+                else:
+                    scores, seconds = trial.held_out(candidate, labels, folds, judges)
                 timed = seconds[1:] if repeat == 0 and repeats * len(seconds) > 1 else seconds
-                found[name, repeat] = scores | {
-                    "seconds": np.mean(timed) if timed and imputes(candidate) else np.nan
-                }
+                scores["seconds"] = float(np.mean(timed)) if timed and candidate.imputes else np.nan
+                found[candidate.name, repeat] = scores
                 bar.update()
     order = [*_METRICS, *(f"poa_{judge}" for judge in judges), "seconds"]
     results = pd.DataFrame.from_dict(found, "index").reindex(columns=order).dropna(axis=1, how="all")
@@ -156,32 +151,26 @@ class _Trial:
     hidden: np.ndarray
     seed: int
 
-    def in_place(self, name: str, candidate: Candidate) -> tuple[dict[str, float], list[float]]:
+    def in_place(self, candidate: Candidate) -> tuple[dict[str, float], list[float]]:
         start = time.perf_counter()
         filled = candidate.fit_fill(self.masked, self.seed)
         seconds = time.perf_counter() - start
         rows = np.arange(len(self.masked))
-        return self._cell_scores([self._answers(name, filled, rows)], rows), [seconds]
+        return self._cell_scores([self._answers(candidate.name, filled, rows)], rows), [seconds]
 
     def held_out(
-        self,
-        name: str,
-        candidate: Candidate,
-        target: Hashable,
-        labels: np.ndarray,
-        folds: int,
-        judges: list[str],
+        self, candidate: Candidate, labels: np.ndarray, folds: int, judges: list[str]
     ) -> tuple[dict[str, float], list[float]]:
-        right = dict.fromkeys(judges if imputes(candidate) else [UNIMPUTED], 0)
+        right = dict.fromkeys(judges if candidate.imputes else [UNIMPUTED], 0)
         splits = list(StratifiedKFold(folds, shuffle=True, random_state=self.seed).split(labels, labels))
         answers, seconds = [], []
         for train, test in splits:
             start = time.perf_counter()
             training = candidate.fit_fill(self.masked.iloc[train], self.seed)
-            filled = candidate.fill(self.masked.iloc[test].drop(columns=[target]))
+            filled = candidate.fill(self.masked.iloc[test].drop(columns=[candidate.setting.target]))
             seconds.append(time.perf_counter() - start)
-            if imputes(candidate):
-                answers.append(self._answers(name, filled, test))
+            if candidate.imputes:
+                answers.append(self._answers(candidate.name, filled, test))
             classes, codes = np.unique(labels[train], return_inverse=True)
             fold = Fold(self.features, training.point, codes, filled.point, self.seed)
             for judge in right:

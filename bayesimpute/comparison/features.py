@@ -50,14 +50,9 @@ class Features:
     def contract(self, expanded: np.ndarray, training: np.ndarray) -> np.ndarray:
         """The inverse of `expand`: the level with the largest indicator, and of equals the commonest."""
         widths = [field.n_levels if field.kind == "nominal" else 1 for field in self.fields]
-        edges = np.cumsum(widths)[:-1]
-        columns = []
-        for field, x, counts in zip(
-            self.fields,
-            np.split(expanded, edges, axis=1),
-            np.split(np.nansum(training, axis=0), edges),
-            strict=True,
-        ):
+        totals, columns = np.nansum(training, axis=0), []
+        for field, width, end in zip(self.fields, widths, np.cumsum(widths), strict=True):
+            x, counts = expanded[:, end - width : end], totals[end - width : end]
             if field.kind == "nominal":
                 best = np.argmax(x + 1e-9 * counts / max(counts.sum(), 1), axis=1)
                 columns.append(np.where(np.isnan(x).any(axis=1), np.nan, best))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -78,13 +78,12 @@ class Comparison:
         caption = f"{self.design}. Bars: two standard errors. Filled: the best."
         figure = canvas.chart(down * (0.75 + 0.22 * len(summary)), "How the imputers compare", caption)
         places = np.arange(len(summary))
-        for k, ax in enumerate(canvas.panels(figure, len(metrics), (down, across))):
-            metric, colour = metrics[k], canvas.OBSERVED
+        style: dict[str, Any] = {"color": canvas.OBSERVED, "ms": 5}
+        axes = canvas.panels(figure, len(metrics), (down, across))
+        for k, (metric, ax) in enumerate(zip(metrics, axes, strict=True)):
             means, loss = summary[metric], _loss(summary[metric])
-            ax.errorbar(
-                means, places, xerr=2 * summary[f"{metric}_se"], fmt="o", color=colour, mfc="white", ms=5
-            )
-            ax.plot(means.where(loss == loss.min()), places, "o", color=colour, ms=5, zorder=3)
+            ax.errorbar(means, places, xerr=2 * summary[f"{metric}_se"], fmt="o", mfc="white", **style)
+            ax.plot(means.where(loss == loss.min()), places, "o", zorder=3, **style)
             canvas.name_panel(ax, *_TITLES[metric], across)
             canvas.name_rows(ax, list(summary.index))
             ax.tick_params(axis="y", labelleft=k % across == 0)
@@ -103,14 +102,10 @@ class Comparison:
     def _shown(self) -> pd.DataFrame:
         summary = self.summary()
 
-        def written(metric: str) -> list[str]:
-            pairs = zip(summary[metric], summary[f"{metric}_se"], strict=True)
-            return [
-                "" if np.isnan(x) else f"{x:.3f}" + ("" if np.isnan(se) else f" ({se:.3f})")
-                for x, se in pairs
-            ]
+        def written(column: str, form: str) -> pd.Series:
+            return summary[column].map(lambda x: "" if np.isnan(x) else form.format(x))
 
-        return pd.DataFrame({metric: written(metric) for metric in self.scores}, index=summary.index)
+        return pd.DataFrame({k: written(k, "{:.3f}") + written(f"{k}_se", " ({:.3f})") for k in self.scores})
 
     def __repr__(self) -> str:
         return f"{self.design}. Mean (standard error), best first.\n{self._shown().to_string()}"

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, Self
 
@@ -26,6 +27,7 @@ from bayesimpute.evidence.answers import normalise
 from bayesimpute.evidence.draws import Draws
 from bayesimpute.evidence.fusion import find_rule, full_reliability
 from bayesimpute.models.base import Model
+from bayesimpute.sampling.run import require_choice
 from bayesimpute.table import Column, Table
 from bayesimpute.table.frames import as_frame, is_frame
 
@@ -33,6 +35,7 @@ _BLOCK_CELLS = 2_000_000
 _ENCODERS = (ColumnTransformer, OneHotEncoder, OrdinalEncoder, TargetEncoder)
 
 
+@dataclass(repr=False, eq=False)
 class CredalClassifier(ClassifierMixin, BaseEstimator):
     """A classifier for rows with gaps, which answers with a set of classes when it cannot tell.
 
@@ -71,26 +74,15 @@ class CredalClassifier(ClassifierMixin, BaseEstimator):
         How each column was read.
     """
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        imputer: str | Model = "knn",
-        *,
-        m: int | None = None,
-        rule: str | Grouped | None = None,
-        columns: Mapping[Any, Column] | None = None,
-        n_fits: int = 5,
-        encode: str | bool = "auto",
-        random_state: Any = None,
-    ) -> None:
-        self.estimator = estimator
-        self.imputer = imputer
-        self.m = m
-        self.rule = rule
-        self.columns = columns
-        self.n_fits = n_fits
-        self.encode = encode
-        self.random_state = random_state
+    estimator: Any = None
+    imputer: str | Model = "knn"
+    _: KW_ONLY
+    m: int | None = None
+    rule: str | Grouped | None = None
+    columns: Mapping[Any, Column] | None = None
+    n_fits: int = 5
+    encode: str | bool = "auto"
+    random_state: Any = None
 
     def fit(self, X: Any, y: Any) -> Self:
         """Learn from rows that may have gaps. Every row needs its class."""
@@ -182,8 +174,7 @@ class CredalClassifier(ClassifierMixin, BaseEstimator):
             raise TypeError(
                 f"{type(estimator).__name__} has no predict_proba. Wrap it in CalibratedClassifierCV."
             )
-        if self.encode not in ("auto", True, False):
-            raise ValueError(f"encode must be 'auto', True or False, not {self.encode!r}.")
+        require_choice("encode", self.encode, "auto", True, False)
         if self.m is not None:
             check_scalar(self.m, "m", Integral, min_val=1)
         check_scalar(self.n_fits, "n_fits", Integral, min_val=1)
@@ -256,12 +247,8 @@ def _needs_encoding(table: Table, estimator: Any) -> bool:
 
 def _check_neighbour_columns(table: Table) -> None:
     for name, spec in table.columns.items():
-        settings = (
-            spec.given().keys()
-            - {"kind", "missing", "bounds"}
-            - ({"role"} if spec.role == "carry" else set())
-        )
-        if settings:
+        honoured = {"kind", "missing", "bounds"} | ({"role"} if spec.role == "carry" else set())
+        if settings := spec.given().keys() - honoured:
             raise ValueError(
                 f"imputer='knn' does not support {min(settings)} (column {name!r}). Use imputer='auto'."
             )

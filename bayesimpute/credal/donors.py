@@ -59,10 +59,8 @@ class Donors:
                 cells[:, table.starts[j] + own] = table.values[j, pool[found.T[ranks]]]
         return cells
 
-    def _nearest(self, rows: np.ndarray, donors: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-        found, squares = np.empty((rows.shape[1], k), np.int64), np.empty((rows.shape[1], k))
-        nearest(np.ascontiguousarray(rows.T), np.ascontiguousarray(donors), self._mismatch, found, squares)
-        return found, squares
+    def _nearest(self, rows: np.ndarray, donors: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
+        return nearest(np.ascontiguousarray(rows.T), np.ascontiguousarray(donors), self._mismatch, int(k))
 
 
 def _metric(table: Table) -> tuple[np.ndarray, np.ndarray]:

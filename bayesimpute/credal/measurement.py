@@ -47,8 +47,7 @@ def worth_of_measuring(
 def _given(training: Table, rows: Table, j: int, coded: np.ndarray) -> Table:
     """The rows, with field j observed at these values."""
     frame, values, position = rows.frame.copy(deep=False), rows.values.copy(), rows.fields[j].position
-    frame.isetitem(
-        position, filled(frame.iloc[:, position], np.arange(len(frame)), training.decode(j, coded))
-    )
+    column = filled(frame.iloc[:, position], np.arange(len(frame)), training.decode(j, coded))
+    frame.isetitem(position, column)
     values[j] = coded
     return replace(rows, frame=frame, values=values)

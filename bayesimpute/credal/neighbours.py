@@ -10,18 +10,16 @@ _RUN = 1024
 
 
 @kernel
-def nearest(
-    rows: np.ndarray, donors: np.ndarray, mismatch: np.ndarray, found: np.ndarray, squares: np.ndarray
-) -> None:
-    """Write each row's nearest donors to `found`, and their sums of squared differences to `squares`.
+def nearest(rows: np.ndarray, donors: np.ndarray, mismatch: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
+    """Each row's k nearest donors, and their sums of squared differences, both [row, rank].
 
     `rows` is [row, column] and `donors` [column, donor], both standardised, with NaN for gaps. A column with
-    a positive `mismatch` holds unordered codes, and that is the cost of two that differ. `found` and
-    `squares` are [row, rank]. The earlier donor wins a tie. Each pair's sum is taken in the same order
-    whatever the other rows are, which a matrix product would not promise.
+    a positive `mismatch` holds unordered codes, and that is the cost of two that differ. The earlier donor
+    wins a tie. Each pair's sum is taken in the same order whatever the other rows are, which a matrix
+    product would not promise.
     """
-    last = found.shape[1] - 1
-    sums = np.empty(_RUN)
+    last, sums = k - 1, np.empty(_RUN)
+    found, squares = np.empty((len(rows), k), np.int64), np.empty((len(rows), k))
     for i in range(rows.shape[0]):
         for rank in range(last + 1):
             squares[i, rank] = np.inf
@@ -44,6 +42,7 @@ def nearest(
                     squares[i, rank] = sums[d]
                     found[i, rank] = start + d
                     worst = squares[i, last]
+    return found, squares
 
 
 @kernel

@@ -7,7 +7,6 @@ import pandas as pd
 
 from bayesimpute.api import impute
 from bayesimpute.credal.rows import snap
-from bayesimpute.imputations import Imputations
 from bayesimpute.models.base import Model, named_model
 from bayesimpute.table import Column, Table
 
@@ -44,19 +43,17 @@ class PosteriorDraws:
         self._classes = pd.CategoricalDtype(np.unique(labels))
         labelled = self._labelled(table.frame, labels)
         self.result = impute(labelled, settings, m=m, seed=seed, columns=columns, progress=False)
-        self.training_cells = _cells(self.result, table)[np.linspace(0, m - 1, min(fits, m)).astype(int)]
+        # The class is the last column, so the features' cells come first.
+        cells = self.result.posterior.chosen_cells(slice(table.n_cells))
+        self.training_cells = cells[np.linspace(0, m - 1, min(fits, m)).astype(int)]
 
     def draw(self, rows: Table) -> tuple[np.ndarray, np.ndarray]:
         """The coded fills (m x cells), and each copy's reliability (rows x m)."""
         frame = self._labelled(snap(self._table, rows.frame), np.full(rows.n_rows, -1))
-        return _cells(self.result.impute_new(frame, common_noise=True), rows), np.ones((rows.n_rows, self.m))
+        posterior = self.result.impute_new(frame, common_noise=True).posterior
+        return posterior.chosen_cells(slice(rows.n_cells)), np.ones((rows.n_rows, self.m))
 
     def _labelled(self, frame: pd.DataFrame, labels: np.ndarray) -> pd.DataFrame:
         frame = frame.copy(deep=False)
         frame[self._label] = pd.Categorical.from_codes(labels, dtype=self._classes)
         return frame
-
-
-def _cells(result: Imputations, features: Table) -> np.ndarray:
-    """The class is the last column, so the features' cells come first."""
-    return np.array([result.posterior.table_cells(k)[: features.n_cells] for k in range(len(result))])

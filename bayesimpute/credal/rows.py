@@ -14,15 +14,14 @@ def code_rows(training: Table, frame: pd.DataFrame) -> Table:
     """Code new rows as the training table is coded. A level that it never held counts as a gap."""
     frame = frame.copy()
     for field in training.fields:
-        if not field.averaged:
-            series = frame[field.name]
-            if (unseen := field.unknown(series)).any():
-                warnings.warn(
-                    f"Column {field.name!r} has levels that the training rows did not, and they are treated "
-                    f"as missing: {series[unseen].unique().tolist()[:10]}. Recode them if they are misspelt.",
-                    stacklevel=2,
-                )
-                frame[field.name] = series.mask(unseen)
+        series = frame[field.name]
+        if not field.averaged and (unseen := field.unknown(series)).any():
+            warnings.warn(
+                f"Column {field.name!r} has levels that the training rows did not, and they are treated "
+                f"as missing: {series[unseen].unique().tolist()[:10]}. Recode them if they are misspelt.",
+                stacklevel=2,
+            )
+            frame[field.name] = series.mask(unseen)
     snapped = snap(training, frame)
     rows = training.like(snapped)
     for name in snapped.columns[[f.position for f in training.fields if f.averaged]]:
@@ -38,15 +37,13 @@ def snap(training: Table, frame: pd.DataFrame) -> pd.DataFrame:
     """
     frame = frame.copy(deep=False)
     for field in training.fields:
-        if field.averaged and field.levels is not None:
-            series = frame[field.name]
-            if (other := field.unknown(series)).any():
-                low, high = map(float, field.levels)
-                numbers = series.to_numpy(float, na_value=np.nan, copy=True)
-                numbers[other] = np.where(
-                    measured(field.name, field.units, series[other]) > (low + high) / 2, high, low
-                )
-                frame[field.name] = numbers
+        series = frame[field.name]
+        if field.averaged and (other := field.unknown(series)).any():
+            low, high = np.asarray(field.levels, float)
+            numbers = series.to_numpy(float, na_value=np.nan, copy=True)
+            above = measured(field.name, field.units, series[other]) > (low + high) / 2
+            numbers[other] = np.where(above, high, low)
+            frame[field.name] = numbers
     return frame
 
 

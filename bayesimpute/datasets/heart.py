@@ -39,17 +39,14 @@ _DTYPES = {
 
 
 def load_heart() -> pd.DataFrame:
-    folder = os.environ.get("BAYESIMPUTE_DATA")
-    return (_from_folder(Path(folder)) if folder else _from_openml()).astype(_DTYPES)
-
-
-def _from_folder(folder: Path) -> pd.DataFrame:
-    if not (folder / _FILE).is_file():
+    if not (folder := os.environ.get("BAYESIMPUTE_DATA")):
+        return _from_openml().astype(_DTYPES)
+    if not Path(folder, _FILE).is_file():
         raise FileNotFoundError(
             f"BAYESIMPUTE_DATA names {folder}, which has no {_FILE}. "
             "Put the file there, or unset the variable to download the table from OpenML."
         )
-    return pd.read_csv(folder / _FILE)
+    return pd.read_csv(Path(folder, _FILE)).astype(_DTYPES)
 
 
 def _from_openml() -> pd.DataFrame:

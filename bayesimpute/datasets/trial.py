@@ -87,9 +87,8 @@ def _labelled(codes: np.ndarray, levels: list[str], ordered: bool = False) -> pd
 
 
 def _enrol(n: int, centres: int, rng: np.random.RandomState) -> pd.DataFrame:
-    centre = np.sort(
-        np.r_[np.arange(centres), rng.choice(centres, n - centres, p=rng.dirichlet([8] * centres))]
-    )
+    others = rng.choice(centres, n - centres, p=rng.dirichlet([8] * centres))
+    centre = np.sort(np.r_[np.arange(centres), others])
     teaching = centre % 3 == 0
     age = np.round(62 + rng.normal(0, 2, centres)[centre] + rng.normal(0, 9, n))
     male = rng.rand(n) < 0.55

@@ -100,11 +100,7 @@ def _as_frame(answer: Any, classes: pd.Index | None) -> pd.DataFrame:
         if answer.isna().any():
             raise ValueError(f"The function returned no class for row {answer.index[answer.isna()][0]}.")
         return pd.get_dummies(answer, dtype=float)
-    if (
-        answer is None
-        or isinstance(answer, float | np.floating | frozenset)
-        or not isinstance(answer, Hashable)
-    ):
+    if isinstance(answer, None | float | np.floating | frozenset) or not isinstance(answer, Hashable):
         raise TypeError(
             f"The function returned {type(answer).__name__}. Return a DataFrame with a column of "
             "probabilities per class, a Series of classes, a dict from conclusion to probability, or one "

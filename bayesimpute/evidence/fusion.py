@@ -74,9 +74,8 @@ def fuse(
         rows = index
     counts = np.array([len(model) for model in models])
     share = np.repeat(1 / (counts * len(counts)), counts)
-    weights = _read_reliability(
-        full_reliability(rule) if reliability is None else reliability, counts, len(rows)
-    )
+    reliability = full_reliability(rule) if reliability is None else reliability
+    weights = _read_reliability(reliability, counts, len(rows))
     return Fusion(Draws(values, weights, share), rule, rows, labels)
 
 

@@ -42,16 +42,14 @@ def plot_intervals(
         ax.hlines(y, lower, upper, color=colour, linewidth=0.8)
         ax.plot(probability[label].to_numpy(), y, "o", color=colour, markersize=4.5)
 
-    decisions = fusion.decision.iloc[positions]
-    names = [
-        format_set(one) if len(fusion) == 1 else f"{row}: {format_set(one)}" for row, one in decisions.items()
-    ]
+    decisions, alone = fusion.decision.iloc[positions], len(fusion) == 1
+    names = [format_set(one) if alone else f"{row}: {format_set(one)}" for row, one in decisions.items()]
     ax.set_yticks(range(len(positions)), names, parse_math=False)
     ax.set_yticks(np.arange(len(positions) - 1) + 0.5, minor=True)
     ax.tick_params(axis="y", which="both", length=0)
     ax.grid(axis="y", which="minor", color="0.9")
     ax.set(xlim=(-0.02, 1.02), ylim=(len(positions) - 0.5, -0.5))
-    ax.set_ylabel("decision" if len(fusion) == 1 else "row and decision")
+    ax.set_ylabel("decision" if alone else "row and decision")
     ax.set_xlabel("probability (dot), belief to plausibility (bar), 95% of imputations (line)")
     ax.spines[["top", "right"]].set_visible(False)
     legend = ax.legend(

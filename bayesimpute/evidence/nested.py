@@ -55,9 +55,8 @@ def _chain(rest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _with_ignorance(singles: np.ndarray, ignorance: np.ndarray) -> NestedMasses:
     """Normalise masses on the single classes and on the whole frame."""
     total = (singles.sum(axis=1) + ignorance)[:, None]
-    return NestedMasses(
-        singles / total, np.ones_like(singles) * ignorance[:, None] / total / singles.shape[1]
-    )
+    rest = np.ones_like(singles) * ignorance[:, None] / total / singles.shape[1]
+    return NestedMasses(singles / total, rest)
 
 
 def average(draws: Draws) -> NestedMasses:

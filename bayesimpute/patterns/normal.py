@@ -1,6 +1,5 @@
 """The maximum likelihood mean and covariance of a normal sample with gaps."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -26,13 +25,11 @@ class Rows:
 
     def __init__(self, weights: np.ndarray, values: np.ndarray, missing: np.ndarray) -> None:
         self.weights, self.missing, self.values = weights, missing, np.where(missing, 0, values)
-        self.batches = [(rows, np.nonzero(missing[rows])[1].reshape(len(rows), -1)) for rows in self._split()]
-
-    def _split(self) -> Iterator[np.ndarray]:
-        gaps = self.missing.sum(axis=1)
+        self.batches, gaps = [], missing.sum(axis=1)
         for count in np.unique(gaps[gaps > 0]):
-            rows = np.flatnonzero(gaps == count)
-            yield from np.array_split(rows, 1 + len(rows) * count**2 // _BATCH_CELLS)
+            alike = np.flatnonzero(gaps == count)
+            for rows in np.array_split(alike, 1 + len(alike) * count**2 // _BATCH_CELLS):
+                self.batches.append((rows, np.nonzero(missing[rows])[1].reshape(len(rows), -1)))
 
     def expect(self, mean: np.ndarray, precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Deviations from the mean, gaps at their conditional means; and the gaps' summed covariance."""

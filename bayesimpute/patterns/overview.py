@@ -11,10 +11,29 @@ from scipy import special
 
 from bayesimpute.numerics.masks import distinct_patterns
 from bayesimpute.patterns.association import holm, with_levels, with_numbers
-from bayesimpute.patterns.gaps import flux
 from bayesimpute.table import Column, Table
 
 _SHOWN_PATTERNS, _SHOWN_COLUMNS = 10, 40
+
+
+def _flux(patterns: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
+    """The statistics of van Buuren (2018, section 4.1), by column, under their names in mice."""
+    width, gaps = patterns.shape[1], patterns.sum(axis=1)
+    missing, observed = counts @ patterns, counts @ ~patterns
+    inbound, outbound = (counts * (width - gaps)) @ patterns, (counts * gaps) @ ~patterns
+
+    def share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
+        return part / np.maximum(whole, 1)
+
+    return {
+        "missing": missing,
+        "fraction": missing / counts.sum(),
+        "influx": share(inbound, observed.sum()),
+        "outflux": share(outbound, missing.sum()),
+        "ainb": share(inbound, missing * (width - 1)),
+        "aout": share(outbound, observed * (width - 1)),
+        "fico": share((counts * (gaps > 0)) @ ~patterns, observed),
+    }
 
 
 def _part(shown: int, total: int) -> str:
@@ -43,7 +62,7 @@ class Missingness:
         self._missing = np.column_stack([table.gaps_of(name) for name in names])
         patterns, _, counts = distinct_patterns(self._missing)
         gaps = patterns.sum(axis=1)
-        self.columns = pd.DataFrame(flux(patterns, counts), index=names)
+        self.columns = pd.DataFrame(_flux(patterns, counts), index=names)
         order = np.lexsort([gaps, -counts])
         index = pd.MultiIndex.from_arrays([counts[order], gaps[order]], names=["rows", "gaps"])
         self.patterns = pd.DataFrame(patterns[order], index, names)
@@ -126,10 +145,8 @@ class Missingness:
         return "\n\n".join([self._headline(), *tables])
 
     def _repr_html_(self) -> str:
-        tables = "".join(
-            f"<p><strong>{caption}</strong></p>{frame.to_html(border=0)}"
-            for caption, frame in self._sections()
-        )
+        sections = self._sections()
+        tables = "".join(f"<p><strong>{head}</strong></p>{body.to_html(border=0)}" for head, body in sections)
         return f"<div><p>{escape(self._headline())}</p>{tables}</div>"
 
 

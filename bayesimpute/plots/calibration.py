@@ -8,7 +8,7 @@ from scipy import special
 
 from bayesimpute.plots import canvas
 from bayesimpute.plots.canvas import Chart, counted, percent
-from bayesimpute.plots.holdout import LEVELS, Holdout, covered
+from bayesimpute.plots.holdout import LEVELS, Checked, Holdout, covered
 
 MOST_COLUMNS = 12
 _CELLS_A_BIN, _MOST_BINS = 25, 8
@@ -19,11 +19,9 @@ def plot_calibration(holdout: Holdout, all_rows: int) -> Chart:
     summary = holdout.summary()
     levelled = np.array([one.field.levelled for one in holdout.columns])
     sides = [side for side in (False, True) if (levelled == side).any()]
-    caption = (
-        f"{percent(holdout.share)} of the known cells of {counted(len(summary), 'column')} were hidden at "
-    )
-    caption += "random and imputed again with the same model"
-    caption += f", in a sample of {holdout.rows:,} rows. " if holdout.rows < all_rows else ". "
+    sample = f", in a sample of {holdout.rows:,} rows" * (holdout.rows < all_rows)
+    caption = f"{percent(holdout.share)} of the known cells of {counted(len(summary), 'column')} were "
+    caption += f"hidden at random and imputed again with the same model{sample}. "
     caption += "Points below their grey range mean too much confidence, and points above it too little."
     caption += " The chains of that run did not settle." * (not holdout.settled)
     most = max(np.sum(levelled == side) for side in sides)
@@ -47,13 +45,8 @@ def plot_calibration(holdout: Holdout, all_rows: int) -> Chart:
     for side, (first, second) in zip(sides, places, strict=True):
         curve, columns = canvas.styled(figure.add_subplot(first), "left"), figure.add_subplot(second)
         checked = [one for one in holdout.columns if one.field.levelled == side]
-        if side:
-            stated, right = (
-                np.concatenate(part) for part in zip(*((c.stated, c.right) for c in checked), strict=True)
-            )
-            _draw_reliability(curve, stated, right)
-        else:
-            _draw_coverage(curve, np.concatenate([one.places for one in checked]))
+        draw = _draw_reliability if side else _draw_coverage
+        draw(curve, checked)
         _draw_columns(canvas.styled(columns), summary[levelled == side], side)
     return figure
 
@@ -70,7 +63,8 @@ def overconfident(summary: pd.DataFrame) -> np.ndarray:
     return special.bdtr(np.rint(summary["found"].to_numpy() * cells), cells, stated) < 0.01 / len(summary)
 
 
-def _draw_coverage(ax: Axes, places: np.ndarray) -> None:
+def _draw_coverage(ax: Axes, checked: list[Checked]) -> None:
+    places = np.concatenate([one.places for one in checked])
     ax.fill_between(LEVELS, *chance_range(LEVELS, len(places)), color=canvas.CHANCE, linewidth=0)
     found = covered(places[:, None], LEVELS).mean(axis=0)
     _draw_curve(ax, LEVELS, found, 0)
@@ -79,7 +73,8 @@ def _draw_coverage(ax: Axes, places: np.ndarray) -> None:
     canvas.name_panel(ax, "Numbers", detail, 2)
 
 
-def _draw_reliability(ax: Axes, stated: np.ndarray, right: np.ndarray) -> None:
+def _draw_reliability(ax: Axes, checked: list[Checked]) -> None:
+    stated, right = np.hstack([one.stated for one in checked]), np.hstack([one.right for one in checked])
     count = int(np.clip(len(stated) // _CELLS_A_BIN, 1, _MOST_BINS))
     bins = np.array_split(np.argsort(stated, kind="stable"), count)
     x, y = (np.array([values[cells].mean() for cells in bins]) for values in (stated, right))

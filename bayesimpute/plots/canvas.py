@@ -67,9 +67,8 @@ def chart(height: float, title: str, caption: str, key: Sequence[Artist] = ()) -
     left = _MARGIN / WIDTH
     style = {"va": "top", **VERBATIM}
     figure.text(left, 1 - _MARGIN / total, title, size=11.5, weight="bold", color=INK, **style)
-    figure.text(
-        left, 1 - _TITLE_HEIGHT / total, "\n".join(lines), size=8.3, color=MUTED, linespacing=1.4, **style
-    )
+    text = "\n".join(lines)
+    figure.text(left, 1 - _TITLE_HEIGHT / total, text, size=8.3, color=MUTED, linespacing=1.4, **style)
     if key:
         figure.legend(
             handles=list(key),
@@ -149,24 +148,14 @@ def share_rows(ax: Axes, names: Sequence[str], reach: float, across: int) -> Non
     """Axes for a bar of a share in each row. The names stand inside, so that panels keep their width."""
     labels = [clipped(name, 60 // across) for name in names]
     gutter = min(_LETTER * (max(map(len, labels)) + 1.5) * across / (WIDTH - 0.8), 0.55)
+    x, style = -0.008 * across * reach / (1 - gutter), {"size": SMALL, "color": INK, **VERBATIM}
     for y, label in enumerate(labels):
-        ax.text(
-            -0.008 * across * reach / (1 - gutter),
-            y,
-            label,
-            ha="right",
-            va="center",
-            size=SMALL,
-            color=INK,
-            in_layout=False,
-            **VERBATIM,
-        )
+        ax.text(x, y, label, ha="right", va="center", in_layout=False, **style)
     spare = max(3 - len(labels), 0) / 2
     bins = max(round((1 - gutter) * 14 / across), 1)
-    ticks = MaxNLocator(min(bins, 5), steps=[1, 2, 5, 10]).tick_values(0, reach)
-    ax.set_xticks(
-        [tick for tick in ticks if tick <= reach], [f"{tick:.0%}" for tick in ticks if tick <= reach]
-    )
+    rounded = MaxNLocator(min(bins, 5), steps=[1, 2, 5, 10]).tick_values(0, reach)
+    ticks = [tick for tick in rounded if tick <= reach]
+    ax.set_xticks(ticks, [f"{tick:.0%}" for tick in ticks])
     ax.set(yticks=[], xlim=(-reach * gutter / (1 - gutter), 1.04 * reach))
     ax.set_ylim(len(labels) - 0.5 + spare, -0.5 - spare)
     ax.spines["bottom"].set_bounds(0, reach)

@@ -43,7 +43,8 @@ def plot_distributions(
     figure = canvas.chart(down * (1.8 if across == 4 else 2.05), "Observed and imputed values", caption, key)
     for ax, j in zip(canvas.panels(figure, len(fields), (down, across)), fields, strict=True):
         field = table.fields[j]
-        seen, tables = scales.observed(table, j), list(scales.imputed(table, posterior, j))
+        seen = scales.observed(table, j)
+        tables = list(scales.plotted(field, posterior.chosen_cells(table.span(j))))
         detail = f"{len(tables[0]):,} imputed ({percent(len(tables[0]) / table.n_rows)})"
         # The value of rows that a question does not apply to would swamp the rest.
         if field.spec.only_if is not None:
@@ -53,25 +54,22 @@ def plot_distributions(
                 (seen, *tables), detail = applying, f"values other than {field.spec.otherwise}"
         if field.levelled:
             _draw_levels(ax, field, seen, tables, across, open_levels(j) if open_levels else None)
-        elif open_levels:
-            seen, *tables = _without_extremes(seen, tables)
-            _draw_numbers(ax, field, seen, tables, across, extremes=False)
         else:
-            _draw_numbers(ax, field, seen, tables, across)
+            seen = _without_extremes(seen) if open_levels else seen
+            _draw_numbers(ax, field, seen, tables, across, extremes=not open_levels)
         canvas.name_panel(ax, field.name, detail, across)
     return figure
 
 
-def _without_extremes(seen: np.ndarray, tables: list[np.ndarray]) -> list[np.ndarray]:
-    """The observed values with the outermost few moved in to the next, and the imputed ones."""
+def _without_extremes(seen: np.ndarray) -> np.ndarray:
+    """The observed values with the outermost few moved in to the next."""
     if len(seen) < 2 * scales.FEWEST_SHARING:
-        return [seen[:0], *tables]
-    low, high = np.sort(seen)[[scales.FEWEST_SHARING - 1, -scales.FEWEST_SHARING]]
-    return [np.clip(seen, low, high), *tables]
+        return seen[:0]
+    return np.clip(seen, *np.sort(seen)[[scales.FEWEST_SHARING - 1, -scales.FEWEST_SHARING]])
 
 
 def _draw_numbers(
-    ax: Axes, field: Field, seen: np.ndarray, tables: list[np.ndarray], across: int, extremes: bool = True
+    ax: Axes, field: Field, seen: np.ndarray, tables: list[np.ndarray], across: int, extremes: bool
 ) -> None:
     filled = np.concatenate(tables)
     low, high = scales.extent([seen, filled])
@@ -88,15 +86,11 @@ def _draw_numbers(
     margin = 0.02 * (edges[-1] - edges[0])
     ax.set(xlim=(edges[0] - margin, edges[-1] + margin), ylim=(0, 1.06 * top), yticks=[])
     scales.number_axis(ax.xaxis, field, 8 - across)
-    least, most = (reduce(np.concatenate([seen, filled])) for reduce in (np.min, np.max))
-    ends = [
-        f"{word} to {scales.written(field, end, abs(end - edge) / 10)}"
-        for word, end, edge, beyond in [
-            ("down", least, edges[0], least < edges[0]),
-            ("up", most, edges[-1], most > edges[-1]),
-        ]
-        if beyond
-    ]
+    every, ends = np.concatenate([seen, filled]), []
+    if (least := every.min()) < edges[0]:
+        ends.append(f"down to {scales.written(field, least, (edges[0] - least) / 10)}")
+    if (most := every.max()) > edges[-1]:
+        ends.append(f"up to {scales.written(field, most, (most - edges[-1]) / 10)}")
     if ends and extremes:
         ax.set_xlabel(f"end bin: {ends[0]}" if len(ends) == 1 else f"end bins: {ends[0]},\n{ends[1]}", size=7)
 
@@ -105,10 +99,8 @@ def _draw_levels(
     ax: Axes, field: Field, seen: np.ndarray, tables: list[np.ndarray], across: int, named: np.ndarray | None
 ) -> None:
     filled = np.concatenate(tables)
-    weights = sum(
-        np.bincount(codes, minlength=field.n_levels) / max(len(codes), 1) for codes in (seen, filled)
-    )
-    bars = scales.level_bars(field, np.asarray(weights), named)
+    before, after = (np.bincount(x, minlength=field.n_levels) / max(len(x), 1) for x in (seen, filled))
+    bars = scales.level_bars(field, before + after, named)
     places = np.arange(len(bars.names))
     ax.barh(places, bars.shares(seen), 0.74, color=canvas.OBSERVED_FILL, linewidth=0)
     lower, upper = np.quantile([bars.shares(codes) for codes in tables], _BAND, axis=0)

@@ -19,6 +19,7 @@ from bayesimpute.table.rules import Reader, Rules
 MOST_TERMS = 40
 _LIMITS = ["estimate", "lower", "upper"]
 _RATIOS = {family: ratio.capitalize() for family, (_, ratio) in TITLES.items() if ratio}
+_STYLES = {"imputed": (canvas.IMPUTED, "o"), "complete cases": (canvas.OBSERVED, "s")}
 _WIDEST_RATIO = np.log(200)
 
 
@@ -58,9 +59,9 @@ def complete_cases(data: pd.DataFrame, pooled: Pooled, notes: bool) -> tuple[pd.
         return None, "The complete cases are too few to fit this model."
     rows = int(fit["rows"].iloc[0])
     remark = f"Complete cases keep {rows:,} of {len(data):,} rows ({percent(rows / len(data))})."
-    return fit, " ".join(
-        [remark, *(f"Of their fit: {note}" for note in fit.attrs.get("notes", ())[: int(notes)])]
-    )
+    if notes and fit.attrs.get("notes"):
+        remark += f" Of their fit: {fit.attrs['notes'][0]}"
+    return fit, remark
 
 
 def plot_estimates(
@@ -76,12 +77,7 @@ def plot_estimates(
     complete, remark = complete_cases(data, pooled, notes)
     if complete is not None:
         fits["complete cases"] = pd.DataFrame(complete)
-    series = [
-        _Series(label, colour, marker, fit[_LIMITS].to_numpy(float)[shown])
-        for (label, fit), colour, marker in zip(
-            fits.items(), (canvas.IMPUTED, canvas.OBSERVED), "os", strict=False
-        )
-    ]
+    series = [_Series(k, *_STYLES[k], fit[_LIMITS].to_numpy(float)[shown]) for k, fit in fits.items()]
     caption = f"95% intervals, pooled over {pooled.m} tables. {remark}{caption}"
     caption += " FMI is the fraction of the information that is missing."
     caption = " ".join([caption, *(pooled.notes if notes else ())])
@@ -95,10 +91,9 @@ def plot_estimates(
     layout = figure.add_gridspec(1, 2, width_ratios=[2.3, 0.35 + 1.3 * len(series)], wspace=0)
     forest, numbers = (canvas.styled(figure.add_subplot(part)) for part in (layout[0], layout[1]))
     canvas.name_rows(forest, [pooled.terms[k] for k in shown], 30)
+    stripes = np.arange(0, len(shown), 2)
     for ax in (forest, numbers):
-        ax.barh(
-            np.arange(0, len(shown), 2), 1, 1, color=canvas.FAINT, lw=0, transform=ax.get_yaxis_transform()
-        )
+        ax.barh(stripes, 1, 1, color=canvas.FAINT, lw=0, transform=ax.get_yaxis_transform())
         ax.set_ylim(len(shown) - 0.5, -0.5)
     _draw_intervals(forest, series, ratio)
     _write_intervals(numbers, series, fits["imputed"]["fmi"].to_numpy()[shown], ratio is not None)
@@ -132,11 +127,8 @@ def _draw_intervals(ax: Axes, series: list[_Series], ratio: str | None) -> None:
     else:
         ax.set(xscale="log", xlabel=f"{ratio} (log scale)")
         span = np.ptp(ends)
-        ax.xaxis.set_major_locator(
-            MaxNLocator(6, steps=[1, 2, 5, 10])
-            if span < 1.8
-            else LogLocator(subs=(1, 2, 5) if span < 5 else (1,))
-        )
+        decades = LogLocator(subs=(1, 2, 5) if span < 5 else (1,))
+        ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]) if span < 1.8 else decades)
         ax.xaxis.set_minor_locator(NullLocator())
         ax.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}"))
     ax.set_xlim(*place(ends))

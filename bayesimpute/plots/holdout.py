@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesimpute.amputation import hide
 from bayesimpute.sampling.chains import UNSETTLED
-from bayesimpute.sampling.run import is_positive, is_whole
+from bayesimpute.sampling.run import is_positive, is_whole, require
 from bayesimpute.table import Field, Table
 from bayesimpute.table.rules import Rules
 
@@ -58,10 +58,9 @@ def covered(places: np.ndarray, level: float | np.ndarray) -> np.ndarray:
 
 def hold_out(result: "Imputations", share: float, max_rows: int | None, new_rows: bool) -> Holdout:
     """Hide a share of each incomplete column's known cells at random, and repeat the run without them."""
-    if not is_positive(share) or share > 0.5:
-        raise ValueError(f"share must be above 0 and at most 0.5, not {share!r}.")
-    if max_rows is not None and not is_whole(max_rows, FEWEST_KNOWN):
-        raise ValueError(f"max_rows must be None or a whole number from {FEWEST_KNOWN}, not {max_rows!r}.")
+    require("share", share, is_positive(share) and share <= 0.5, "above 0 and at most 0.5")
+    enough = max_rows is None or is_whole(max_rows, FEWEST_KNOWN)
+    require("max_rows", max_rows, enough, f"None or a whole number from {FEWEST_KNOWN}")
     rng = result.run.generator(7)
     table = result.table if new_rows else _unshifted(_sampled(result.table, max_rows, rng))
     chosen = _hidden_cells(table, share, rng)
@@ -100,9 +99,8 @@ def _unshifted(table: Table) -> Table:
 
 def _hidden_cells(table: Table, share: float, rng: np.random.Generator) -> np.ndarray:
     """[field, row]. Derived columns, cluster labels and tick boxes are not imputed, so are not tested."""
-    modelled = [
-        j for j, f in enumerate(table.fields) if not f.spec.given().keys() & {"derive", "role", "blank"}
-    ]
+    untested = {"derive", "role", "blank"}
+    modelled = [j for j, field in enumerate(table.fields) if untested.isdisjoint(field.spec.given())]
     hidden = np.zeros(table.values.shape, bool)
     for j in [j for j in modelled if j in table.incomplete] or modelled:
         rows = rng.permutation(np.flatnonzero(~np.isnan(table.values[j])))

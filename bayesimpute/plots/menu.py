@@ -15,7 +15,7 @@ from bayesimpute.plots.patterns import plot_patterns
 from bayesimpute.plots.row import fullest_row, plot_row
 from bayesimpute.plots.traces import independent_passes, plot_traces
 from bayesimpute.pooling import Pooled
-from bayesimpute.sampling.run import is_whole
+from bayesimpute.sampling.run import is_whole, require, require_whole
 from bayesimpute.table.frames import require_columns
 
 if TYPE_CHECKING:
@@ -76,10 +76,7 @@ class Plots:
         table : int
             Which of the m tables to show.
         """
-        if not is_whole(table, 0, len(self._result) - 1):
-            raise ValueError(
-                f"table must be a whole number from 0 to {len(self._result) - 1}, not {table!r}."
-            )
+        require_whole("table", table, 0, len(self._result) - 1)
         fields = self._table.index_of(x, "x"), self._table.index_of(y, "y")
         return plot_scatter(self._table, self._result.posterior, *fields, table)
 
@@ -176,8 +173,9 @@ class Plots:
             position = int(found[0])
         elif position is None:
             position = fullest_row(table)
-        elif not is_whole(position, -table.n_rows, table.n_rows - 1):
-            raise ValueError(f"position must be a whole number below {table.n_rows:,}, not {position!r}.")
+        else:
+            inside = is_whole(position, -table.n_rows, table.n_rows - 1)
+            require("position", position, inside, f"a whole number below {table.n_rows:,}")
         if not np.isnan(table.values[:, position]).any():
             raise ValueError(
                 "Nothing was imputed in that row. result.cells() lists the rows that have fills."

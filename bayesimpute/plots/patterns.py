@@ -52,11 +52,8 @@ def plot_patterns(table: Table, names: Sequence[Hashable] | None) -> Chart:
         caption += f" Not shown: {counted(len(wanted) - len(shown), 'column')} with no gaps."
     if any(spec.only_if for name, spec in table.columns.items() if name in wanted):
         caption += " A question that does not apply to a row is not counted as missing."
-    title = (
-        f"{gaps.sum():,} of {missing.size:,} cells are missing ({percent(missing.mean())})"
-        if incomplete
-        else "No cell is missing"
-    )
+    counting = f"{gaps.sum():,} of {missing.size:,} cells are missing ({percent(missing.mean())})"
+    title = counting if incomplete else "No cell is missing"
     height = len(shown) * float(np.clip(7 / len(shown), 0.16, 0.27))
     key = [canvas.swatch("observed", canvas.OBSERVED_FILL), canvas.swatch("missing", canvas.IMPUTED)]
     figure = canvas.chart(height + 1.15, title, caption, key)

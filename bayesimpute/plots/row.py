@@ -22,44 +22,36 @@ def plot_row(table: Table, posterior: Posterior, position: int) -> Chart:
     """A panel for each filled cell."""
     gaps = np.isnan(table.values[:, position])
     fields = np.flatnonzero(gaps)[:MOST_CELLS].tolist()
-    name = f"Row {canvas.clipped(_label(table, position), 40)}"
+    label = table.frame.index[position]
+    name = "Row " + canvas.clipped(", ".join(map(str, label)) if isinstance(label, tuple) else label, 40)
     caption = "What each gap could hold, beside the column's observed values in the other rows."
     if len(fields) < gaps.sum():
         caption += f" The first {len(fields)} gaps are shown."
     caption += f" {_known(table, position)}"
-    key = [canvas.swatch("observed in other rows", canvas.OBSERVED_FILL)]
-    key.append(canvas.swatch(f"this row, in the {counted(len(posterior.chosen), 'table')}", canvas.IMPUTED))
-    key.append(
-        canvas.stroke("estimate and 95% interval, as in cells()", canvas.INK, marker="o", markersize=4.5)
-    )
+    key = [
+        canvas.swatch("observed in other rows", canvas.OBSERVED_FILL),
+        canvas.swatch(f"this row, in the {counted(len(posterior.chosen), 'table')}", canvas.IMPUTED),
+        canvas.stroke("estimate and 95% interval, as in cells()", canvas.INK, marker="o", markersize=4.5),
+    ]
     down, across = canvas.grid_shape(len(fields))
     figure = canvas.chart(1.75 * down, f"{name}: {counted(gaps.sum(), 'filled cell')}", caption, key)
     for ax, j in zip(canvas.panels(figure, len(fields), (down, across)), fields, strict=True):
         field, cell = table.fields[j], table.starts[j] + np.searchsorted(table.gap_rows[j], position)
-        draws = scales.plotted(field, posterior.cells[posterior.chosen[:, 0], posterior.chosen[:, 1], cell])
+        draws = scales.plotted(field, posterior.chosen_cells(cell))
         summary = CellSummary(*(measure[cell] for measure in posterior.summary))
         draw = _draw_levels if field.levelled else _draw_number
-        canvas.name_panel(
-            ax, field.name, draw(ax, field, scales.observed(table, j), draws, summary, across), across
-        )
+        detail = draw(ax, field, scales.observed(table, j), draws, summary, across)
+        canvas.name_panel(ax, field.name, detail, across)
     return figure
 
 
-def _label(table: Table, position: int) -> str:
-    label = table.frame.index[position]
-    return ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
-
-
 def _known(table: Table, position: int) -> str:
-    known = [
-        f for f, coded in zip(table.fields, table.values[:, position], strict=True) if not np.isnan(coded)
-    ]
+    known = [table.fields[j] for j in np.flatnonzero(~np.isnan(table.values[:, position]))]
     pairs = []
     for field in known[:_MOST_KNOWN]:
         value = table.frame.iat[position, field.position]
-        text = (
-            f"{value:.6g}" if isinstance(value, float | np.floating) else str(value).removesuffix(" 00:00:00")
-        )
+        real = isinstance(value, float | np.floating)
+        text = f"{value:.6g}" if real else str(value).removesuffix(" 00:00:00")
         pairs.append(f"{canvas.clipped(field.name, 24)} = {canvas.clipped(text, 24)}")
     more = f" and {len(known) - len(pairs):,} more" * (len(known) > len(pairs))
     return f"Known: {', '.join(pairs)}{more}." if pairs else "Nothing in the row is known."

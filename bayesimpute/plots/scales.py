@@ -12,7 +12,6 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from bayesimpute import wording
 from bayesimpute.plots.canvas import counted
-from bayesimpute.sampling.posterior import Posterior
 from bayesimpute.table import Field, Table
 
 MOST_LEVELS = 8
@@ -26,12 +25,6 @@ def observed(table: Table, j: int) -> np.ndarray:
     """Field j's observed values: codes of levels, or numbers in its units."""
     coded = table.values[j]
     return plotted(table.fields[j], coded[~np.isnan(coded)])
-
-
-def imputed(table: Table, posterior: Posterior, j: int) -> np.ndarray:
-    """[table, cell]: field j's fills, in the terms of `observed`."""
-    cells = posterior.cells[..., table.span(j)]
-    return plotted(table.fields[j], cells[posterior.chosen[:, 0], posterior.chosen[:, 1]])
 
 
 def plotted(field: Field, coded: np.ndarray) -> np.ndarray:
@@ -111,15 +104,11 @@ def written(field: Field, number: float, precision: float) -> str:
         return str(units.restore(np.array([number]))[0])
     seconds = units.tick.total_seconds()
     if units.family == "duration":
-        return _duration(number * seconds, precision * seconds)
+        name, size = _time_unit(20 * precision * seconds)
+        return f"{figures(number * seconds / size, precision * seconds / size)} {name}"
     time = pd.Timestamp(units.restore(np.array([number]))[0])
     step = max(precision, 1) * seconds
     return time.strftime("%Y-%m-%d" if step >= 7200 else "%d %b %H:%M" if step >= 6 else "%H:%M:%S")
-
-
-def _duration(seconds: float, precision: float) -> str:
-    name, size = _time_unit(20 * precision)
-    return f"{figures(seconds / size, precision / size)} {name}"
 
 
 def _time_unit(seconds: float) -> tuple[str, float]:
@@ -171,12 +160,10 @@ def _calendar_ticks(field: Field, low: float, high: float) -> tuple[np.ndarray, 
     origin, tick = field.units.origin.tz_localize(None), field.units.tick
     start, seconds = origin.to_pydatetime(warn=False), tick.total_seconds()
     ends = (start + timedelta(seconds=end * seconds) for end in (low, max(high, low + 5 / seconds)))
-    days = AutoDateLocator(UTC, minticks=2, maxticks=7).tick_values(
-        *(end.replace(tzinfo=UTC) for end in ends)
-    )
+    locator = AutoDateLocator(UTC, minticks=2, maxticks=7)
+    days = locator.tick_values(*(end.replace(tzinfo=UTC) for end in ends))
     times = [time.replace(tzinfo=None) for time in num2date(days, UTC)]
     step = np.diff(days).max(initial=0) * 86400
     style = next(style for least, style in _DATE_STYLES if step >= least)
-    return np.array([(time - start).total_seconds() / seconds for time in times]), [
-        f"{t:{style}}" for t in times
-    ]
+    places = np.array([(time - start).total_seconds() / seconds for time in times])
+    return places, [f"{time:{style}}" for time in times]

@@ -1,6 +1,7 @@
 """The figure of a tipping-point analysis."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,9 +23,8 @@ def plot_tipping(
         canvas.swatch("another conclusion", canvas.IMPUTED_FILL),
         canvas.stroke("estimate", canvas.MUTED if two_way else canvas.INK, lw=1.2),
     ]
-    figure = canvas.chart(
-        4.4 if two_way else 3.4, f"Tipping point of {canvas.clipped(term, 60)}", verdict, key
-    )
+    title = f"Tipping point of {canvas.clipped(term, 60)}"
+    figure = canvas.chart(4.4 if two_way else 3.4, title, verdict, key)
     figure.table = fits.copy()
     ax = canvas.styled(figure.add_subplot(), "left")
     ax.set_xlabel(canvas.clipped(axis, 120))
@@ -46,23 +46,13 @@ def _draw_band(ax: Axes, fits: pd.DataFrame, null: float, tip: float, margin: Ma
     ax.plot(deltas, fits["estimate"], color=canvas.INK, lw=1.2, marker="o", markersize=3)
     ax.set_xlim(deltas[0], deltas[-1])
     ax.margins(y=0.12)
-    for at, label, colour, height in (
-        (0.0, "no shift", canvas.MUTED, 0.02),
-        (tip, f"tips at {tip:.3g}", canvas.IMPUTED, 0.95),
-    ):
+    marks = [(0.0, "no shift", canvas.MUTED, 0.02), (tip, f"tips at {tip:.3g}", canvas.IMPUTED, 0.95)]
+    style: Any = {"xycoords": ax.get_xaxis_transform(), "textcoords": "offset points", "size": canvas.NORMAL}
+    for at, label, colour, height in marks:
         if np.isfinite(at):
-            side = 1 if at < deltas[0] + 0.85 * np.ptp(deltas) else -1
+            offset, side = (4, "left") if at < deltas[0] + 0.85 * np.ptp(deltas) else (-4, "right")
             ax.axvline(at, color=colour, lw=0.9, ls=(0, (3, 2)))
-            ax.annotate(
-                label,
-                (at, height),
-                (4 * side, 0),
-                xycoords=ax.get_xaxis_transform(),
-                textcoords="offset points",
-                ha="left" if side > 0 else "right",
-                size=canvas.NORMAL,
-                color=colour,
-            )
+            ax.annotate(label, (at, height), (offset, 0), ha=side, color=colour, **style)
 
 
 def _draw_map(ax: Axes, fits: pd.DataFrame, margin: Margin) -> None:

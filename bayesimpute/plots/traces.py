@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 from bayesimpute.plots import canvas, scales
 from bayesimpute.plots.canvas import Chart, counted
 from bayesimpute.sampling.convergence import column_diagnostics, unsettled
-from bayesimpute.sampling.posterior import Posterior
+from bayesimpute.sampling.posterior import Posterior, column_summaries
 from bayesimpute.table import Field, Table
 
 MOST_COLUMNS = 12
@@ -24,7 +24,7 @@ def independent_passes(posterior: Posterior) -> bool:
 
 def plot_traces(table: Table, posterior: Posterior, fields: Sequence[int] | None, passes: bool) -> Chart:
     """Two panels a column. With `passes`, the tables are independent draws, and there are no chains."""
-    trace = _table_summaries(table, posterior) if passes else posterior.trace
+    trace = column_summaries(table, posterior.chosen_cells())[None] if passes else posterior.trace
     r_hat, ess = column_diagnostics(trace)
     lagging = unsettled(trace, len(posterior.chosen)) & (not passes)
     if fields is None:
@@ -35,7 +35,8 @@ def plot_traces(table: Table, posterior: Posterior, fields: Sequence[int] | None
     chains, sweeps = trace.shape[:2]
     stride = -(-sweeps // _MOST_POINTS)
 
-    title, caption = _head(lagging, passes, sweeps)
+    caption = "The mean and standard deviation (SD) of each column's imputed cells, "
+    caption += "table by table." if passes else "after warm-up. Settled chains overlap, with no trend."
     caption += f" One sweep in {stride} is drawn." * (stride > 1)
     if fields is None and len(shown) < len(lagging):
         which = "with most gaps" if passes else "least settled"
@@ -45,7 +46,7 @@ def plot_traces(table: Table, posterior: Posterior, fields: Sequence[int] | None
     key = [canvas.stroke(f"chain {c + 1}", _CHAINS[c]) for c in range(chains)] if 1 < chains <= 6 else []
     pairs = 1 if len(shown) <= 4 else 2
     down = -(-len(shown) // pairs)
-    figure = canvas.chart(1.32 * down + 0.2, title, caption, key)
+    figure = canvas.chart(1.32 * down + 0.2, _title(lagging, passes, sweeps), caption, key)
     axes = canvas.panels(figure, 2 * len(shown), (down, 2 * pairs))
     for place, k in enumerate(shown):
         field = table.fields[table.incomplete[k]]
@@ -63,37 +64,21 @@ def plot_traces(table: Table, posterior: Posterior, fields: Sequence[int] | None
     return figure
 
 
-def _table_summaries(table: Table, posterior: Posterior) -> np.ndarray:
-    """The m tables as one chain of a trace."""
-    tables = (posterior.table_cells(k) for k in range(len(posterior.chosen)))
-    spans = [table.span(j) for j in table.incomplete]
-    return np.array([[[(cells[span].mean(), cells[span].std()) for span in spans] for cells in tables]])
-
-
-def _head(lagging: np.ndarray, passes: bool, sweeps: int) -> tuple[str, str]:
-    what = "The mean and standard deviation (SD) of each column's imputed cells"
+def _title(lagging: np.ndarray, passes: bool, sweeps: int) -> str:
     if passes:
-        return (
-            "Each table is drawn on its own, so there are no chains to converge",
-            f"{what}, table by table.",
-        )
-    caption = f"{what}, after warm-up. Settled chains overlap, with no trend."
+        return "Each table is drawn on its own, so there are no chains to converge"
     if sweeps < 4:
-        return "The chains are too short to judge", caption
+        return "The chains are too short to judge"
     if lagging.any():
-        return (
-            f"The chains have not settled in {lagging.sum():,} of {counted(len(lagging), 'column')}",
-            caption,
-        )
-    return "The chains have settled in every column", caption
+        return f"The chains have not settled in {lagging.sum():,} of {counted(len(lagging), 'column')}"
+    return "The chains have settled in every column"
 
 
 def _draw(ax: Axes, field: Field, coded: np.ndarray, stride: int, spread: bool, passes: bool) -> None:
     values = coded * field.scale + (0 if spread else field.center)
     steps = np.arange(1, values.shape[1] + 1)
-    style = (
-        {"marker": "o", "markersize": 3, "linewidth": 0} if passes or len(steps) < 2 else {"linewidth": 0.8}
-    )
+    dotted = passes or len(steps) < 2
+    style = {"marker": "o", "markersize": 3, "linewidth": 0} if dotted else {"linewidth": 0.8}
     for c, path in enumerate(values):
         ax.plot(steps[::stride], path[::stride], color=_CHAINS[c % len(_CHAINS)], alpha=0.85, **style)
     ax.set_xlim(0, len(steps) + 1)

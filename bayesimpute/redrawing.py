@@ -8,7 +8,7 @@ from bayesimpute.formula.demands import Request, demands, meaning
 from bayesimpute.formula.design import floats_of, levels_of
 from bayesimpute.formula.parsing import Formula, family_name
 from bayesimpute.models.base import Model
-from bayesimpute.models.chained.compatible.roles import assign_roles, ungrouped, unmodelled
+from bayesimpute.models.chained.roles import assign_roles, ungrouped, unmodelled
 from bayesimpute.models.chained.structure import Structure
 from bayesimpute.pooling.sources import Suited
 from bayesimpute.sampling.run import Run

@@ -12,7 +12,7 @@ import pandas as pd
 
 from bayesimpute.imputations import Imputations
 from bayesimpute.models.chained.model import ChainedEquations
-from bayesimpute.models.chained.reshift import Reshifter
+from bayesimpute.models.chained.tipping import Reshifter
 from bayesimpute.pooling.running import pool_suited
 from bayesimpute.sampling.posterior import spaced
 from bayesimpute.table import Field

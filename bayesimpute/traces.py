@@ -64,7 +64,7 @@ def from_trace(
     if separate and (np.isnan(table.values).sum(axis=0) > 1).any():
         posterior = replace(posterior, notes=(*posterior.notes, _SEPARATE))
         warnings.warn(
-            f"For {_SEPARATE}. To make your regression a link of the chain, use bi.Column(method=function).",
+            f"For {_SEPARATE}. To put your regression in the chain, use bi.Column(method=function).",
             stacklevel=2,
         )
     if lagging := [note for note in posterior.notes if note.code == "unsettled"]:

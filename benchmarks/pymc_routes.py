@@ -26,10 +26,11 @@ import pymc as pm
 from effective import rates, report, stretches
 
 import bayesimpute as bi
-from bayesimpute.models.chained.chain import Chain, RegressionLink
-from bayesimpute.models.chained.equations import fresh_noise
-from bayesimpute.models.chained.plan import Plan
-from bayesimpute.models.chained.pymc_links import PyMCLinks, rough_state
+from bayesimpute.models.chained.assembly import Assembly
+from bayesimpute.models.chained.chain import Chain
+from bayesimpute.models.chained.families.base import fresh_noise
+from bayesimpute.models.chained.setup import Setup
+from bayesimpute.models.chained.state import State
 from bayesimpute.sampling.posterior import column_edges
 from bayesimpute.sampling.pymc.steps import Stepper
 from bayesimpute.sampling.run import Run
@@ -74,20 +75,17 @@ def column_step():
 
 
 def whole_chain(table, trees, draws, depths=DEPTHS):
-    plan = Plan.of(table, bi.ChainedEquations(trees=trees).priors)
-    rough_state(plan)
+    setup = Setup.of(table, bi.ChainedEquations(trees=trees).priors)
+    compiled, by_pymc = (Assembly(setup, Run(1, 0, sampler=sampler)) for sampler in ("auto", "pymc"))
 
-    def chain_of(make_link):
-        links = [make_link(plan, j) for j in plan.order if j in table.incomplete]
-        return Chain(plan, links, Run(1, 0).generator())
-
-    def rates_of(chain, warmup):
+    def rates_of(assembly, warmup):
+        chain = Chain(assembly, Run(1, 0).generator())
         return stretches(lambda: chain.sweep() or chain.cells, warmup, draws, column_edges(table))
 
-    found, links = {"compiled": rates_of(chain_of(RegressionLink), 50)}, PyMCLinks(Run(1, 0))
+    found = {"compiled": rates_of(compiled, 50)}
     for depth in depths:
         with patch.object(Stepper, "walker", partialmethod(limited, Stepper.walker, depth)):
-            found[f"PyMC, depth {depth}"] = rates_of(chain_of(links), 5)
+            found[f"PyMC, depth {depth}"] = rates_of(by_pymc, 5)
     report(
         f"The whole chain with {trees} trees: {table.n_cells} gaps in {len(table.incomplete)} columns", found
     )
@@ -108,14 +106,13 @@ def chained(folder):
         data[name] = pd.Categorical(data[name], levels, ordered=True)
     model, table = bi.ChainedEquations(trees=0), Table.from_frame(data)
     whole_chain(table, 0, 200)
-    plan = Plan.of(table, model.priors)
-    state = rough_state(plan)
+    assembly = Assembly(Setup.of(table, model.priors), Run(1, 0))
     j, rng = table.index_of("max_heart_rate"), Run(1, 0).generator()
-    link, graph = RegressionLink(plan, j), model.build(data)["max_heart_rate"]
+    state, step, graph = State.of(assembly.setup, rng), assembly.step(j), model.build(data)["max_heart_rate"]
 
     def one_equation():
-        link.update(rng, state)
-        link.fill(state, fresh_noise(rng, len(table.gap_rows[j])))
+        step.update(rng, state)
+        step.fill(state, fresh_noise(rng, len(table.gap_rows[j])))
         return state.cells[table.span(j)]
 
     found = {"compiled": stretches(one_equation, 20, 1000), "NUTS": sampled(graph, f"gaps_{j}", 200)}

@@ -10,14 +10,9 @@ from scipy import stats
 from scipy.special import expit
 
 import bayesimpute as bi
-from bayesimpute.models.chained import links
-from bayesimpute.models.chained.compatible.tails import with_long_tails
-from bayesimpute.models.chained.equations import fresh_noise
-from bayesimpute.models.chained.kernels import candidates
-from bayesimpute.models.chained.plan import Plan
+from bayesimpute.formula.parsing import Formula
+from bayesimpute.models.chained.steps import candidates
 from bayesimpute.pooling import pool_tables
-from bayesimpute.sampling.run import Run
-from bayesimpute.table import Table
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains did not settle")
 
@@ -135,35 +130,6 @@ def test_two_levels():
     assert_recovers(full, data, "y ~ x * z + (1 | school)", columns=columns, model="linear")
 
 
-@pytest.mark.parametrize("steps", [0, 2])
-def test_fills_follow_the_exact_conditional(steps):
-    """With the parameters held, a gap's draws must match prior times likelihood on a grid."""
-    data = product_table(60)
-    data.loc[0] = [np.nan, 1.0, 0.0, 3.0]
-    table = Table.from_frame(data)
-    plan = Plan.of(table, bi.ChainedEquations(trees=0).priors)
-    chain = links.chain_starter(plan, Run(2, 0, analysis="y ~ x * z + I(x**2)"))(np.random.default_rng(0))
-    for _ in range(30):
-        chain.sweep()
-    (link,), rng = chain.links, np.random.default_rng(1)
-    link.steps[0], draws = steps, []
-    for _ in range(1500):
-        link.fill(chain, fresh_noise(rng, table.n_cells))
-        draws.append(chain.cells[0])
-
-    grid, ((_, rows),) = np.linspace(-5, 5, 2001), link._gaps(table)
-    prior = link.prior.predict(chain, rows.rows)
-    heights = link._likelihood(chain, rows, rows.arrays(chain.cells), np.tile(grid, (table.n_cells, 1)))[0]
-    heights -= 0.5 * prior.precision[0] * (np.interp(grid, *_extended(prior.warp)) - prior.centre[0]) ** 2
-    below = np.cumsum(np.exp(heights - heights.max()))
-    assert stats.kstest(np.interp(draws[::5], grid, below / below[-1]), "uniform").pvalue > 0.001
-
-
-def _extended(warp):
-    slope = np.diff(warp[1]) / np.diff(warp[0])
-    return np.array([-9, 9]), warp[1, 0] + slope * (np.array([-9, 9]) - warp[0, 0])
-
-
 def test_gaps_still_move_when_the_outcome_all_but_fixes_them():
     rng, d = covariates(300)
     full = d.assign(y=d.x * (3 + d.z) + 0.02 * rng.normal(size=len(d)))
@@ -184,13 +150,6 @@ def test_covariates_that_hold_each_other_move_together():
     result = impute(data, "y ~ x * z", "linear", max_sweeps=30)
     assert (result.point().x - full.x)[gaps].abs().mean() < 0.2  # only the product tells; without it, 0.7
     assert (result[0].x - result[0].v).abs().max() < 0.1
-
-
-def test_a_warp_goes_on_into_a_long_tail():
-    knots = np.exp(np.linspace(-2, 2, 9))
-    values, line = with_long_tails(np.array([knots, np.log(knots)]))
-    assert values[-1] > 2 * knots[-1] and values[0] == knots[0]
-    np.testing.assert_allclose(line, np.log(values), atol=0.01)
 
 
 def test_the_formula_is_not_shrunk_among_many_other_columns():
@@ -233,7 +192,7 @@ def test_fills_stay_where_the_formula_can_be_computed(formula):
         t=rng.exponential(size=200) + 1,
         e=rng.integers(0, 2, 200).astype(float),
     )
-    kept = [name for name in d if name in bi.pooling.formula.Formula.parse(formula, [*d, "start"]).columns]
+    kept = [name for name in d if name in Formula.parse(formula, [*d, "start"]).columns]
     data = d[kept].mask(rng.random((200, len(kept))) < 0.15).assign(start=0.5 * rng.random(200) - 9)
     result = quick(data, formula)
     assert not result[0].isna().any().any()
@@ -303,7 +262,6 @@ def test_column_settings_hold():
     [
         ("y ~ x * v", {}, "no column 'v'"),
         ("y ~ x * z", {"columns": {"z": bi.Column(role="carry")}}, "'z' is not modelled"),
-        ("y ~ x * z", {"sampler": "pymc"}, "needs the compiled sampler"),
         ("y ~ log(z)", {}, r"log\(z\) is not finite"),
         ("log(y) ~ x", {}, r"log\(y\) is not finite"),
         ("y ~ x", {"family": "logistic"}, "needs two levels"),
@@ -323,15 +281,3 @@ def test_spread_noise_is_standard_and_independent():
     assert stats.kstest(uniform.ravel(), "uniform").pvalue > 0.001
     correlations = np.corrcoef(uniform.swapaxes(1, 2).reshape(18, -1)) - np.eye(18)
     assert np.abs(correlations).max() < 4.5 / np.sqrt(4000)
-
-
-@pytest.mark.parametrize(
-    ("mean", "size", "low"), [(3.0, 1e6, 0), (40.0, 2.0, 0), (2.0, 5.0, 4), (5e4, 3.0, 0)]
-)
-def test_counts_are_negative_binomial_quantiles(mean, size, low):
-    uniform, out = np.linspace(0.01, 0.99, 41), np.empty((2, 41))
-    candidates.draw_counts(np.full(41, mean), size, np.array([low, np.inf]), uniform, out)
-    exact = stats.nbinom(size, size / (size + mean))
-    np.testing.assert_allclose(out[0], exact.isf((1 - uniform) * exact.sf(low - 1)), rtol=2e-3)
-    if not low:
-        assert out[1, 0] == pytest.approx(mean, rel=1e-3)

@@ -7,8 +7,8 @@ from awkward import impute
 from scipy import stats
 
 import bayesimpute as bi
-from bayesimpute.models.chained.kernels.logits import polya_gamma
-from bayesimpute.models.chained.normal_chain import NormalChain
+from bayesimpute.models.chained import normal_chain
+from bayesimpute.models.chained.families.polya_gamma import polya_gamma
 from bayesimpute.numerics.draws import normal_quantile, truncated_quantile
 from bayesimpute.sampling.convergence import r_hat_and_ess
 
@@ -168,11 +168,11 @@ def test_the_cross_product_chain_has_the_general_chains_posterior(rng, monkeypat
         c=lambda d: (9 * d.c + 80).round()
     )
     data = truth.mask(at_random(truth, rng, "abc")).assign(g=rng.choice(list("uvw"), 2500))
-    visits, visit = [], NormalChain._visit
-    monkeypatch.setattr(NormalChain, "_visit", lambda *args: visits.append(visit(*args)))
+    visits, visit = [], normal_chain.restore_products
+    monkeypatch.setattr(normal_chain, "restore_products", lambda *args: visits.append(visit(*args)))
     fast = impute(data, "linear", m=600).posterior.trace
     assert visits
-    monkeypatch.setattr("bayesimpute.models.chained.links.suits", lambda *_: False)
+    monkeypatch.setattr(normal_chain, "suits", lambda *_: False)
     general = impute(data, "linear", m=600).posterior.trace
     errors = [trace.std(axis=(0, 1)) / np.sqrt(r_hat_and_ess(trace)[1]) for trace in (fast, general)]
     assert (np.abs(fast.mean(axis=(0, 1)) - general.mean(axis=(0, 1))) < 4 * np.hypot(*errors)).all()
@@ -202,8 +202,9 @@ def test_a_site_that_seldom_records_a_column_keeps_its_own_uncertain_mean(model,
     x[200:300] = [0.4, 1.2, -0.2, 1.8, *[np.nan] * 96]
     result = impute(pd.DataFrame({"site": site, "x": x}), model, m=200)
     means = np.array([table.x[204:300].mean() for table in result])
-    # Four values of variance 1, and a unit normal prior on the site or on the step to each of its neighbours.
-    precision = 4 + (2 if ordered else 1)
+    # Four values of variance 1, and a unit normal prior on the step to each neighbour. An unordered site has
+    # that prior about an intercept, to which three other sites of prior variance 4 leave a variance of 4 / 3.
+    precision = 4 + (2 if ordered else 1 / (1 + 4 / 3))
     assert means.mean() == pytest.approx(0.8 * 4 / precision, abs=4 / np.sqrt(200 * precision))
     assert means.std() > (1 - 4 / np.sqrt(400)) / np.sqrt(precision)
     assert any(note.startswith("x: seldom observed where site = c;") for note in result.notes)

@@ -6,47 +6,29 @@ import numpy as np
 import pandas as pd
 import pytest
 from awkward import impute
+from chains import LEVEL, assemble, fills, uniformity, warm_chain
 from graph_checks import worst_z
 from scipy import stats
 from scipy.special import expit
 
 import bayesimpute as bi
-from bayesimpute.models.chained import agreement, joint, links, normal_chain, regressions, ties
-from bayesimpute.models.chained.chain import Chain, RegressionLink, pack
-from bayesimpute.models.chained.equations import fresh_noise
-from bayesimpute.models.chained.kernels.gaussian import draw_gaps
-from bayesimpute.models.chained.kernels.surface import UNSHRUNK
+from bayesimpute.models.chained import normal_chain
+from bayesimpute.models.chained.chain import Chain
+from bayesimpute.models.chained.families.base import Predictive
 from bayesimpute.models.chained.matching import NEAREST
-from bayesimpute.models.chained.plan import Plan
-from bayesimpute.sampling.run import Run
-from bayesimpute.table import Table
-
-LEVEL = 1e-4  # of each test of fit
-
-
-def linear_plan(data, columns=None):
-    return Plan.of(Table.from_frame(data, columns), bi.ChainedEquations(trees=0).priors)
-
-
-def warm_chain(data, columns=None):
-    chain = links.chain_starter(linear_plan(data, columns), Run(2, 0))(np.random.default_rng(0))
-    for _ in range(10):
-        chain.sweep()
-    return chain
-
-
-def uniformity(places):
-    return stats.kstest(np.ravel(places), "uniform").pvalue
+from bayesimpute.models.chained.pilot.rough_fill import draw_gaps
+from bayesimpute.models.chained.spec import UNSHRUNK, Spec, transform
+from bayesimpute.models.chained.terms.linear import Linear
 
 
 def enumerated(x, y, prior):
     """The chance of each fill of a logit's gaps, by quadrature over its intercept, slope and horseshoe."""
     z, u = np.linspace(-6, 6, 61), np.linspace(-15, 15, 60)  # u: the log of a product of two half-Cauchys
     intercept, z, u = np.meshgrid(np.linspace(-12, 12, 97), z, u, indexing="ij", sparse=True)
-    scale = prior.family[0] * np.exp(u)
-    spread = np.hypot(scale, prior.slab)
-    weights = np.exp(-0.5 * (intercept / prior.intercept) ** 2 - 0.5 * z**2) * u / np.sinh(u) / spread
-    chances = [expit(intercept + z * scale * prior.slab / spread * level) for level in (0, 1)]
+    scale = prior.widths[0] * np.exp(u)
+    spread = np.hypot(scale, prior.slabs[1])
+    weights = np.exp(-0.5 * (intercept / prior.slabs[0]) ** 2 - 0.5 * z**2) * u / np.sinh(u) / spread
+    chances = [expit(intercept + z * scale * prior.slabs[1] / spread * level) for level in (0, 1)]
     found = []
     for fill in product([0, 1], repeat=np.isnan(y).sum()):
         rows = zip(x, [*fill, *y[len(fill) :]], strict=True)
@@ -57,8 +39,8 @@ def enumerated(x, y, prior):
 def test_a_tiny_table_has_its_enumerated_posterior(monkeypatch):
     x, y = [0, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1], np.array([*[np.nan] * 3, 0, 0, 0, 1, 1, 1, 1, 0])
     data = pd.DataFrame({"x": x, "y": y})
-    prior = linear_plan(data).equation(1).choice.prior
-    assert prior.families[1] != UNSHRUNK
+    prior = assemble(data).equation(1).family.predictor.linear.prior
+    assert prior.groups[1] != UNSHRUNK
     exact = enumerated(x, y, prior)
 
     def z_score():
@@ -66,7 +48,7 @@ def test_a_tiny_table_has_its_enumerated_posterior(monkeypatch):
         return worst_z((np.concatenate(runs) @ [4, 2, 1])[..., None] == np.arange(8), exact)
 
     assert z_score() < 4
-    monkeypatch.setattr(regressions, "update_terms", lambda *_: None)  # a sampler that never moves passes B
+    monkeypatch.setattr(Linear, "update", lambda *_: None)  # a sampler that never moves passes B
     assert z_score() > 4
 
 
@@ -75,23 +57,23 @@ def test_cross_products_give_the_general_equations_very_draws(monkeypatch):
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(200, 1)) + rng.normal(size=(200, 3)), columns=list("abc"))
     data = data.mask(rng.random(data.shape) < 0.3).assign(g=rng.choice(list("uvw"), 200))
-    plan = linear_plan(data, {"c": bi.Column(bounds=(-9, 9))})  # its response is shifted and scaled
+    assembly = assemble(data, {"c": bi.Column(bounds=(-9, 9))})  # its response is shifted and scaled
+    assert normal_chain.suits(assembly)
+    monkeypatch.setattr(normal_chain, "SEARCH_AT", None)
 
     def difference():
         fast, general = (
-            kind(plan, [RegressionLink(plan, j) for j in range(3)], np.random.default_rng(1))
-            for kind in (normal_chain.NormalChain, Chain)
+            kind(assembly, np.random.default_rng(1)) for kind in (normal_chain.NormalChain, Chain)
         )
-        assert normal_chain.suits(plan, fast.links)
-        for link in (*fast.links, *general.links):
-            link.equation.number.surface.coefficients[0] = 0.1  # past the general route's own start
+        for name, array in (*fast.named.items(), *general.named.items()):
+            if name.endswith("coefficients"):
+                array[0, 0] = 0.1  # past the general route's own start
         for _ in range(20):
             fast.sweep()
-            for link in general.links:
-                link.update(general.rng, general)
-                link.fill(general, general.rng.standard_normal((1, len(general.gaps[link.j]))))
-        ours, theirs = (np.append(chain.cells, np.arcsinh(pack(chain.links))) for chain in (fast, general))
-        return np.abs(ours - theirs).max()
+            for step in general.steps:
+                step.update(general.rng, general.state)
+                step.fill(general.state, general.rng.standard_normal((1, len(general.state.gaps[step.j]))))
+        return np.abs(fast.cells - general.cells).max()
 
     assert difference() < 1e-3
     restore = normal_chain.restore_products
@@ -130,31 +112,8 @@ def predictive_places(x, y, at, drawn, degrees):
     return stats.t.cdf((drawn - at @ slopes) / np.sqrt(squares / degrees * (1 + leverage)), degrees)
 
 
-def test_tied_gaps_have_the_joint_normals_posterior_predictive(monkeypatch):
-    """With a Wishart precision on n degrees of freedom, each gap given those before it is Student-t."""
-    rng, n = np.random.default_rng(0), 16
-    data = rng.multivariate_normal(np.zeros(3), COVARIANCE, n)
-    data[0] = 6, 0, 0  # far out, where the doubt about the parameters counts
-    features = np.ascontiguousarray(data.T)
-    model = joint.Joint(np.arange(3), np.arange(3), np.zeros(3), np.eye(3))
-    monkeypatch.setattr(joint, "_scatter", lambda centred, _: centred.T @ centred)  # no ridge
-
-    def p_value():
-        row, mask = np.array([0]), np.array([[False, True, True]])
-        drawn = np.vstack([joint.redraw_tied(model, features, row, mask, rng) for _ in range(4000)])
-        return min(
-            uniformity(predictive_places(data[:, :k], data[:, k], drawn[:, :k], drawn[:, k], n - 2 + k))
-            for k in (1, 2)
-        )
-
-    assert p_value() > LEVEL
-    fixed = np.linalg.inv(np.cov(features, ddof=0))
-    monkeypatch.setattr(joint, "draw_gaps", lambda rows, mask, _, noise: draw_gaps(rows, mask, fixed, noise))
-    assert p_value() < LEVEL
-
-
 def test_reduced_equations_draw_a_block_afresh_from_its_predictive(monkeypatch):
-    """p(a | z) p(b | a, z). The slopes are clear, so unshrunk, and 300 rows leave their prior no say."""
+    """p(a | z) p(b | a, z). The slopes are unshrunk, and 300 rows leave their prior no say."""
     rng = np.random.default_rng(0)
     z = rng.normal(size=340)
     a = z + rng.normal(size=340)
@@ -163,14 +122,14 @@ def test_reduced_equations_draw_a_block_afresh_from_its_predictive(monkeypatch):
 
     def p_value():
         chain = warm_chain(data)
-        (block,) = chain.ties.blocks
-        seen, drawn = chain.table.values[[0, *block], 40:].T, []
+        (block,), state = chain.blocks.blocks, chain.state
+        seen, drawn = state.table.values[[0, *block], 40:].T, []
         for turn in range(1000):
-            for link in chain.links:
-                link.update(chain.rng, chain)
-                chain.put(link.j, np.full(40, 2.0))
-            chain.ties.loosen(chain)
-            drawn.append(chain.features[np.add([0, *block], 1), turn % 40])
+            for step in chain.steps:
+                step.update(chain.rng, state)
+                state.put(step.j, np.full(40, 2.0))
+            chain.blocks.move(chain.rng, state)
+            drawn.append([state.column(j)[turn % 40] for j in (0, *block)])
         drawn = np.array(drawn)
         return min(
             uniformity(predictive_places(seen[:, :k], seen[:, k], drawn[:, :k], drawn[:, k], 298 - k))
@@ -178,36 +137,27 @@ def test_reduced_equations_draw_a_block_afresh_from_its_predictive(monkeypatch):
         )
 
     assert p_value() > LEVEL
-    monkeypatch.setattr(ties, "without", lambda recipe, dropped: recipe)
+    monkeypatch.setattr(Spec, "without", lambda spec, dropped: spec)
     assert p_value() < LEVEL
-
-
-def fills(chain, link, count):
-    """[draw, gap], with the parameters held."""
-    rng, drawn = np.random.default_rng(1), []
-    for _ in range(count):
-        link.fill(chain, fresh_noise(rng, len(chain.gaps[link.j])))
-        drawn.append(chain.fills(link.j)[0].copy())
-    return np.array(drawn)
 
 
 def test_a_number_that_must_agree_with_a_class_is_a_truncated_normal(monkeypatch):
     x = np.random.default_rng(0).normal(size=300)
     data = pd.DataFrame({"x": np.where(np.arange(300) < 100, np.nan, x), "high": x > 0})
     chain = warm_chain(data, {"high": bi.Column(derive="x > 0")})
-    (link,), field, high = chain.links, chain.table.fields[0], x[:100] > 0
-    predicted = link.inner.equation.predict(chain, chain.gaps[0])
-    assert np.array_equal(*predicted.warp)
-    normal = stats.norm(predicted.centre, predicted.precision**-0.5)
-    edge = normal.cdf(-field.center / field.scale)
+    (step,), field, high = chain.steps, chain.state.table.fields[0], x[:100] > 0
+    equation = step.conditionals[0].equation
+    centre, precision = equation.predict(chain.state, chain.state.gaps[0]).parameters
+    normal = stats.norm(centre, precision**-0.5)
+    edge = normal.cdf(transform(equation.spec.transformation, -field.center / field.scale))
 
     def p_value():
-        below = normal.cdf(fills(chain, link, 30))
+        below = normal.cdf(transform(equation.spec.transformation, fills(chain, step, 300)[9::10]))
         return uniformity(np.where(high, (below - edge) / (1 - edge), below / edge))
 
     assert p_value() > LEVEL
-    remixed = agreement.remixed
-    monkeypatch.setattr(agreement, "remixed", lambda noise, turn: remixed(noise, turn) + [[0.5], [0], [0]])
+    draw = Predictive.draw
+    monkeypatch.setattr(Predictive, "draw", lambda own, noise: draw(own, noise + [[0.5], [0], [0]]))
     assert p_value() < LEVEL
 
 
@@ -218,23 +168,24 @@ def test_a_condition_is_weighed_by_its_blank_follow_up():
     data = pd.DataFrame({"smoker": smoker.astype(float), "dose": smoker * rng.uniform(1, 9, 300)})
     data.loc[:99, "smoker"], data.loc[:79, "dose"] = np.nan, np.nan
     chain = warm_chain(data, {"dose": bi.Column(only_if="smoker == 1", otherwise=0)})
-    (link,) = (link for link in chain.links if link.j == 0)
-    counts, drawn = np.bincount(2 * chain.fills(0)[0].astype(int) + (np.arange(100) < 80)), []
+    (step,), state = (step for step in chain.steps if step.j == 0), chain.state
+    (blank,) = step.state()["column 0/blank"]
+    counts, drawn = np.bincount(2 * state.fills(0)[0].astype(int) + (np.arange(100) < 80)), []
     for _ in range(300):
-        link.update(rng, chain)
-        drawn.append(link.blank[0].copy())
+        step.update(rng, state)
+        drawn.append(blank.copy())
     assert uniformity(stats.beta.cdf(drawn, counts[1::2] + 0.5, counts[::2] + 0.5)) > LEVEL
     assert uniformity(stats.beta.cdf(drawn, counts[::2] + 0.5, counts[1::2] + 0.5)) < LEVEL
-    link.blank[0] = 0.9, 0.3
-    weights = link.inner.equation.predict(chain, chain.gaps[0]).shares[0] * link.blank[0]
+    blank[:] = 0.9, 0.3
+    weights = step.conditionals[0].equation.predict(state, state.gaps[0]).parameters[0][0] * blank
 
     def p_value():
-        drawn = fills(chain, link, 40)
+        drawn = fills(chain, step, 40)
         assert (drawn[:, 80:] == smoker[80:100]).all()
         return stats.binomtest(int(drawn[:, :80].sum()), 40 * 80, weights[1] / weights.sum()).pvalue
 
     assert p_value() > LEVEL
-    link.blank[0] = 1
+    blank[:] = 1
     assert p_value() < LEVEL
 
 
@@ -243,14 +194,14 @@ def test_matching_takes_the_nearest_donors_by_their_weights():
     x = np.append(np.full(100, 0.3), rng.normal(size=40))
     y = np.where(np.arange(140) < 100, np.nan, x + 0.3 * rng.normal(size=140))
     chain = warm_chain(pd.DataFrame({"x": x, "y": y}), {"y": bi.Column(method="pmm")})
-    (link,), nearest = chain.links, 100 + np.argsort(np.abs(x[100:] - 0.3))[:NEAREST]
-    donors = chain.table.values[1, nearest]
-    weights = np.diff(link.below)[[link.values.tolist().index(donor) for donor in donors]]
+    (step,), nearest = chain.steps, 100 + np.argsort(np.abs(x[100:] - 0.3))[:NEAREST]
+    donors, own = chain.state.table.values[1, nearest], step.conditionals[0].equation.state()
+    weights = np.diff(own["weights"])[[own["donors"].tolist().index(donor) for donor in donors]]
 
     def p_value():
-        counts = (fills(chain, link, 30).reshape(-1, 1) == donors).sum(axis=0)
+        counts = (fills(chain, step, 30).reshape(-1, 1) == donors).sum(axis=0)
         return stats.chisquare(counts, 3000 * weights / weights.sum()).pvalue
 
     assert p_value() > LEVEL
-    link.below[:] = np.arange(41)
+    own["weights"][:] = np.arange(41)
     assert p_value() < LEVEL

@@ -3,6 +3,7 @@
 import warnings
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from awkward import TABLES
@@ -10,18 +11,18 @@ from graph_checks import uncompiled  # noqa: F401
 from scipy import stats
 
 import bayesimpute as bi
-from bayesimpute.models.chained.graphs.horseshoe import Horseshoe
+from bayesimpute.models.chained.terms.horseshoe import Horseshoe
 
 
-def stated_density(scales, widths, family_of, slab):
+def stated_density(scales, widths, group_of, slab):
     """Half-Cauchys, times the integral over each coefficient of its two normal densities."""
-    products = scales[..., family_of] * scales[..., len(widths) :]
-    cauchy = stats.halfcauchy.logpdf(scales, scale=[*widths, *np.ones(len(family_of))])
+    products = scales[..., group_of] * scales[..., len(widths) :]
+    cauchy = stats.halfcauchy.logpdf(scales, scale=[*widths, *np.ones(len(group_of))])
     return cauchy.sum(axis=-1) + stats.norm.logpdf(0, scale=np.hypot(products, slab)).sum(axis=-1)
 
 
 def variable(horseshoe, copies):
-    count = len(horseshoe.widths) + len(horseshoe.family_of)
+    count = len(horseshoe.widths) + len(horseshoe.group_of)
     with pm.Model(coords={"copy": range(copies), "scale": range(count)}):
         return horseshoe.variable("scales", ("copy", "scale"))
 
@@ -55,7 +56,8 @@ def test_prior_predictive_draws_give_no_warning():
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
-        graph = bi.ChainedEquations(trees=2).build(TABLES["plain"]()[["x"]].assign(z=np.arange(60) % 7))["x"]
+        data = TABLES["plain"]()[["x"]].assign(z=pd.Categorical(np.arange(60) % 7, ordered=True))
+        graph = bi.ChainedEquations(trees=2).build(data)["x"]
         drawn = pm.sample_prior_predictive(5, graph, random_seed=0)
         for name in ("number_scales", "number_trees"):
             pm.draw(graph[name], mode="NUMBA")

@@ -1,4 +1,6 @@
-"""Chained equations through PyMC: `build`, ``sampler="pymc"`` and a user's own link."""
+"""Chained equations through PyMC: `build`, ``sampler="pymc"`` and a user's own regression."""
+
+from functools import partialmethod
 
 import numpy as np
 import pandas as pd
@@ -11,7 +13,7 @@ from pymc.sampling.mcmc import assign_step_methods
 from pytensor.compile import Mode
 
 import bayesimpute as bi
-from bayesimpute.models.chained.graphs.trees import TreeStep, tree_shares
+from bayesimpute.models.chained.terms.forest_graph import TreeStep, tree_shares
 from bayesimpute.sampling.pymc.column_step import ColumnGibbs
 
 pytestmark = pytest.mark.filterwarnings("ignore:The chains did not settle")
@@ -104,7 +106,7 @@ def own():
     return data, options, impute(data, "linear", **options), len(CALLS)
 
 
-def test_a_users_regression_is_a_link(own):
+def test_a_users_regression_is_a_step(own):
     data, options, result, calls = own
     assert calls == 1
     check_contract(data, result)
@@ -131,7 +133,7 @@ def logistic(x):
     return pm.Bernoulli.dist(logit_p=x.matrix @ pm.Normal("slopes", 0, 2, shape=len(x.terms)))
 
 
-def test_censored_and_binary_links():
+def test_censored_and_binary_regressions():
     data = one_gap_column().assign(y=lambda d: d.y.clip(lower=0), side=lambda d: (d.x > 0).astype("boolean"))
     data.loc[30:, "side"] = None
     columns = {"y": bi.Column(method=censored), "side": bi.Column(method=logistic, predictors=["x"])}
@@ -158,3 +160,24 @@ def test_censored_and_binary_links():
 def test_a_method_that_cannot_work_is_refused(method, message):
     with pytest.raises(ValueError, match=f"'y'.*{message}"):
         impute(one_gap_column(), "linear", columns={"y": bi.Column(method=method)})
+
+
+@pytest.mark.parametrize(("formula", "family"), [("n ~ x * z", "poisson"), ("Surv(t, e) ~ x * z", None)])
+def test_an_analysis_has_graphs_that_pymc_samples(formula, family, monkeypatch):
+    short = partialmethod(pm.NUTS.__init__, max_treedepth=1, early_max_treedepth=1)
+    monkeypatch.setattr(pm.NUTS, "__init__", short)
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=30), "z": rng.normal(size=30)})
+    data = data.assign(x=data.x.mask(data.index < 3), e=rng.random(30) < 0.8)
+    data = (
+        data.assign(n=rng.poisson(3, 30) * 1.0).drop(columns="e")
+        if family
+        else data.assign(t=rng.exponential(size=30))
+    )
+    graph = bi.ChainedEquations(trees=0).build(data, analysis=formula, family=family)["x"]
+    assert any(name.startswith("outcome_") for name in graph.named_vars)
+    point, density = graph.initial_point(0), graph.compile_fn(graph.datalogp, inputs=graph.value_vars)
+    point = {name: value + 0.3 for name, value in point.items()}
+    assert density(point) != density(point | {"gaps_0": point["gaps_0"] + 1})
+    options = {"analysis": formula, "family": family, "sampler": "pymc", "max_sweeps": 2, "m": 2, "chains": 1}
+    check_contract(data, impute(data, "linear", **options))

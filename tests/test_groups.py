@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 
 import bayesimpute as bi
-from bayesimpute.models.chained.kernels.surface import SurfacePrior, update_effects, update_terms
-from bayesimpute.models.chained.kernels.trees import SplitPrior
-from bayesimpute.models.chained.regressions import flat_surface
+from bayesimpute.models.chained.design import Design
+from bayesimpute.models.chained.spec import Priors, Spec
+from bayesimpute.models.chained.terms import Predictor
 
 GROUP = {"school": bi.Column(role="group")}
 
@@ -46,18 +46,17 @@ def test_coefficients_and_intercepts_are_drawn_jointly_from_their_exact_conditio
     codes = np.arange(n) % 4
     design = np.array([np.ones(n), codes - 1.5, rng.normal(size=n), codes], np.float32)
     weights, y = rng.uniform(1, 9, n).astype(np.float32), rng.normal(size=n) + codes
-    splits = SplitPrior(np.zeros(3), np.zeros((3, 2)))
-    prior = SurfacePrior(np.zeros(3, int), np.array([0, 4]), splits, 10.0, 2.0, np.ones(3), 1.0, 0.5, True)
+    spec = Spec(np.arange(4), np.zeros(3, int), np.array([4]), np.array(True), np.zeros(3), *np.empty((4, 0)))
     x = np.column_stack([design[:3].T, np.eye(4)[codes]])
     covariance = np.linalg.inv(x.T * weights @ x + np.diag([0.01, 1.25, 1.25, *[10] * 4]))
     found = np.empty((draws, 7))
     for draw in found:
-        surface = flat_surface(prior, 0, 3.0)
-        surface.effects[:] = [1, -2, 0, 2]
-        residual = (y - 3 - surface.effects[codes]).astype(np.float32)
-        update_terms(rng, design, surface, prior, weights, residual)
-        update_effects(rng, design, surface, prior, weights, residual)
-        draw[:] = *surface.coefficients, *surface.effects
+        predictor = Predictor(spec, Priors(0, 2.0, 1.0, 1.0), 3.0)
+        state = predictor.state()
+        state["random_effects/effects"][:] = effects = np.array([1, -2, 0, 2])
+        residual = (y - 3 - effects[codes]).astype(np.float32)
+        predictor.update(rng, Design(design, weights, residual, None, None, n))
+        draw[:] = *state["linear/coefficients"][0], *state["random_effects/effects"][0]
     white = np.linalg.solve(np.linalg.cholesky(covariance), (found - covariance @ (x.T * weights @ y)).T)
     assert np.abs(white.mean(axis=1)).max() < 4 / np.sqrt(draws)
     assert np.abs(np.cov(white) - np.eye(7)).max() < 4 * np.sqrt(2 / draws)

@@ -325,3 +325,17 @@ def test_a_draw_beyond_the_breaks_of_a_cut_is_drawn_again():
         assert ((table.band == "high") == (table.x > 0)).all()
     with pytest.raises(ValueError, match="outside the breaks"):
         impute(data, {"band": Column(derive="cut(x, [-0.5, 0, 1])")})
+
+
+@pytest.mark.parametrize("setting", [{"method": "pmm"}, {"predictors": ["z", "b"]}, {"bounds": (-9, 9)}, {}])
+def test_near_copies_move_together_whatever_their_settings(setting):
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=400)
+    a = z + 0.5 * rng.normal(size=400)
+    data = pd.DataFrame({"z": z, "a": a, "b": a + 1e-3 * rng.normal(size=400), "high": a > 0})
+    data.loc[:99, ["a", "b"]] = np.nan
+    result = impute(data, {"a": Column(**setting), "high": Column(derive="a > 0")}, m=20)
+    draws = np.array([table.a[:100] for table in result])
+    assert ((draws > 0) == (a[:100] > 0)).all()
+    assert np.median(draws[::2].std(axis=0)) > 0.3  # within one chain; 0.5 less what the class tells
+    assert any(note.code == "blocked" for note in result.notes)

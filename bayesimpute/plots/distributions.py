@@ -48,7 +48,7 @@ def plot_distributions(
         detail = f"{len(tables[0]):,} imputed ({percent(len(tables[0]) / table.n_rows)})"
         # The value of rows that a question does not apply to would swamp the rest.
         if field.spec.only_if is not None:
-            otherwise = scales.plotted(field, np.array([field.fallback]))
+            otherwise = scales.plotted(field, np.array([field.otherwise]))
             applying = [values[values != otherwise] for values in (seen, *tables)]
             if any(map(len, applying[1:])):
                 (seen, *tables), detail = applying, f"values other than {field.spec.otherwise}"

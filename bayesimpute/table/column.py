@@ -21,7 +21,7 @@ class Column:
         How to model the column. Ordinal levels follow the categorical dtype's order, or numeric order.
     method : "pmm" or callable, optional
         ``"pmm"`` fills with observed values only (predictive mean matching). A function makes your own
-        PyMC regression this column's link in the chain.
+        PyMC regression this column's equation.
     predictors : sequence of column names, optional
         The only columns that this one is predicted from. By default, all the others.
     missing : sequence, optional

@@ -49,14 +49,14 @@ class Field:
         return (low - margin - self.center) / self.scale, (high + margin - self.center) / self.scale
 
     @property
-    def fallback(self) -> float:
+    def otherwise(self) -> float:
         """`otherwise`, coded."""
         if self.levels is not None:
             return float(list(self.levels).index(self.spec.otherwise))
-        return (self._otherwise - self.center) / self.scale
+        return (self._otherwise_number - self.center) / self.scale
 
     @property
-    def _otherwise(self) -> float:
+    def _otherwise_number(self) -> float:
         value = self.spec.otherwise
         return float(value if self.units.family == "number" else self.units.measure(pd.Series([value]))[0])
 
@@ -86,8 +86,10 @@ class Field:
         if self.spec.otherwise is None:
             return numbers
         # `otherwise` may lie outside the bounds, and must come back exactly from single precision too.
-        fallback = self.fallback
-        return np.where(np.abs(coded - fallback) <= 2e-7 * abs(fallback) + 1e-12, self._otherwise, numbers)
+        otherwise = self.otherwise
+        return np.where(
+            np.abs(coded - otherwise) <= 2e-7 * abs(otherwise) + 1e-12, self._otherwise_number, numbers
+        )
 
     def decode(self, coded: np.ndarray) -> Any:
         """Coded values as levels, numbers or dates."""

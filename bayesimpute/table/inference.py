@@ -206,8 +206,8 @@ def _numeric(name: Hashable, position: int, observed: pd.Series, spec: Column) -
     notes = [] if spec.kind else [Note(name, "kind", f"modelled as {'a count' if kind == 'count' else kind}")]
     bounds = (-np.inf, np.inf)
     if spec.otherwise is not None:  # it is the last value; bounds are for the rows where the column applies
-        piled = numbers[-1] == 0 and spec.bounds is None
-        numbers = numbers[:-1] if piled or low == high else numbers[numbers != numbers[-1]]
+        at_zero = numbers[-1] == 0 and spec.bounds is None
+        numbers = numbers[:-1] if at_zero or low == high else numbers[numbers != numbers[-1]]
     may_have_floor = units.family in ("number", "duration") and spec.derive is None
     if spec.bounds is not None:
         ends = numbers.min(initial=np.inf), numbers.max(initial=-np.inf)

@@ -6,7 +6,8 @@ from typing import Any, Self
 # Decisions that every table meets. The rest are shown when a result is printed.
 _ROUTINE = {
     *("kind", "floor", "visited", "compatible", "cluster_level", "derived", "not_applicable", "clusters"),
-    *("point_masses", "equation"),
+    *("point_masses", "equation", "family", "transformed", "duplicates", "products", "neighbours", "blocked"),
+    *("flexible_noise", "few_values", "screened", "shrunk", "informed", "normal_scores", "random_effects"),
 }
 
 

@@ -102,7 +102,7 @@ class Reader:
         field = self.table.fields[j]
         if j not in self.rules.only_if:
             return self._computed(j, rows, cells)
-        applies, coded = self.holds(self.rules.only_if[j], rows, cells), np.full(len(rows), field.fallback)
+        applies, coded = self.holds(self.rules.only_if[j], rows, cells), np.full(len(rows), field.otherwise)
         coded[applies] = self._computed(j, rows[applies], cells)
         return coded
 
@@ -186,7 +186,7 @@ class Reader:
                 )
             field, coded = self.table.fields[source.j], cells[source.slots[gaps]]
             if source.j in self.rules.derive and not means:
-                coded = np.nan_to_num(self.derived(source.j, gaps, cells))  # its own link reports a failure
+                coded = np.nan_to_num(self.derived(source.j, gaps, cells))  # its own step reports a failure
             smooth = means and not rule.compares and self.table.frame.dtypes.iloc[field.position].kind == "f"
             if smooth and field.averaged:
                 low, high = np.asarray(field.levels, float)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesimpute.models.chained.features import COLUMN, Coding
 from bayesimpute.table import Table
 
 _CHANCE = 0.01  # a column is cluster-level if it is less likely than this to look so by chance
@@ -68,18 +67,6 @@ class Means(NamedTuple):
     sources: np.ndarray  # [mean]: the feature that it averages
     fields: np.ndarray  # [mean]
 
-    @classmethod
-    def of(cls, codings: list[Coding], varying: list[int]) -> "Means":
-        """A mean for each of the `varying` fields' numbers, trends and indicators of levels."""
-        pairs = [
-            (row, j)
-            for j in varying
-            for row, family in zip(codings[j].rows, codings[j].families, strict=True)
-            if family == COLUMN and (len(codings[j].levels) or row == codings[j].first)
-        ]
-        sources, fields = np.array(pairs, int).reshape(-1, 2).T
-        return cls(1 + sum(len(coding.families) for coding in codings), sources, fields)
-
 
 class Profile(NamedTuple):
     """What a completed table says of each of its clusters."""
@@ -96,7 +83,6 @@ class Clusters:
         self.means, self.codes, self.fitted = means, codes.astype(np.intp), fitted
         self.sizes = np.maximum(np.bincount(self.codes, minlength=fitted), 1)
         self.profile: Profile | None = None
-        self._leaders: dict[int, np.ndarray] = {}
 
     def average(self, features: np.ndarray, j: int | None = None) -> None:
         """Bring field j's cluster means up to date, or all of them."""
@@ -116,10 +102,3 @@ class Clusters:
                 np.isnan(own), (self.profile.shifted if shifted else self.profile.values)[j], own
             )
         return found[self.codes[rows]]
-
-    def leaders(self, j: int, rows: np.ndarray) -> np.ndarray:
-        """For each of field j's gaps, the first gap in its cluster, whose draw they all share."""
-        if j not in self._leaders:
-            _, first, which = np.unique(self.codes[rows], return_index=True, return_inverse=True)
-            self._leaders[j] = first[which]
-        return self._leaders[j]

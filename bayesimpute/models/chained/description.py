@@ -1,117 +1,145 @@
-"""The sentences that describe each model, read from what was fitted and not from its defaults."""
+"""What the chained equations decided on their own, as notes, and a methods paragraph worded from those."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator
 
-from bayesimpute.formula.parsing import Formula
-from bayesimpute.models.chained import archive
-from bayesimpute.models.chained.equations import Equation
-from bayesimpute.models.chained.kernels.surface import THIN, UNSHRUNK
-from bayesimpute.models.chained.plan import Plan
-from bayesimpute.table import Field
+import numpy as np
+
+from bayesimpute.models.chained.assembly import Assembly
+from bayesimpute.models.chained.setup import Setup
+from bayesimpute.models.chained.spec import FACTOR, MAIN, SPARSE
+from bayesimpute.models.chained.steps.delta import delta_note
+from bayesimpute.sampling.run import Run
+from bayesimpute.table import Table
+from bayesimpute.table.notes import Note
 from bayesimpute.wording import joined, named
 
-_MULTINOMIAL = "multinomial logistic regression"
+_NAMED_LEVELS = 3
+_DRAWN_BY = "drawn by "
+_ADDED = {
+    "transformed": "a monotone transformation",
+    "point_masses": "point masses at repeated values",
+    "duplicates": "the values of duplicate records",
+    "products": "squares or products of predictors",
+    "neighbours": "predictors taken from similar records",
+    "flexible_noise": "errors from a mixture of two normals whose variance could depend on the predictors",
+}
 
 
-def describe(result: Any, model: Any) -> list[str]:
-    table = result.table
-    plan = archive.restore(table, model.priors, result.posterior.fixed)
-    fields = [table.fields[j] for j in table.incomplete if not table.fields[j].spec.derive]
-    own = [field.name for field in fields if callable(field.spec.method)]
-    compatibility, outcomes = _compatibility(result, [field.name for field in fields])
-    usual = [field for field in fields if field.name not in (*own, *outcomes)]
-    sentences = ["We used Bayesian chained equations (fully conditional specification; van Buuren, 2007)."]
-    if own:
-        sentences.append(f"For {named(own)} we specified our own regression in PyMC.")
-    if usual:
-        equations = {field.name: plan.equation(table.names.index(field.name)) for field in usual}
-        links: dict[str, list[Hashable]] = defaultdict(list)
-        for field in usual:
-            links[_link(field, equations[field.name])].append(field.name)
-        regressions = joined(f"{link} ({named(names)})" for link, names in links.items())
-        sentences.append(f"Incomplete variables were modelled given the others, by {regressions}.")
-        # The levels of a nominal variable share out a number of trees of their own.
-        sentences += _equations(equations, "" if _MULTINOMIAL in links else f"{model.trees} ")
-    return [*sentences, *_clusters(plan), *compatibility]
+def decisions(assembly: Assembly, blocked: np.ndarray) -> Iterator[Note]:
+    """Every choice that was made for the user. `blocked` marks the fields that had block updates."""
+    setup, table, roles = assembly.setup, assembly.setup.table, assembly.setup.roles
+    yield from setup.structure.notes
+    weighed = any(j in table.incomplete for j in roles.covariates)
+    for j, (field, coding) in enumerate(zip(table.fields, setup.features.codings, strict=True)):
+        said = {}
+        if j in table.incomplete and j not in setup.structure.derived and not callable(field.spec.method):
+            yield Note(field.name, "family", _DRAWN_BY + assembly.equation(j).title)
+            yield from _choices(setup, j)
+        if j in table.incomplete and j in roles.usual:
+            said["approximate"] = (
+                f"drawn by its usual equation, which only approximates the analysis, as {roles.usual[j]}"
+            )
+        elif j in table.incomplete and roles.formula and j in (*roles.covariates, *roles.outcome):
+            said["compatible"] = f"drawn compatible with {roles.formula.text}"
+        if weighed and j in roles.restating and j not in setup.structure.following(roles.outcome):
+            said["restates"] = "restates the outcome, so it does not predict the analysis's covariates"
+        if blocked[j]:
+            said["blocked"] = "redrawn together with other gaps of its row, as they hold each other in place"
+        if coding.scores.size:
+            said["normal_scores"] = "far from normal, so it also predicts by its normal scores"
+        if coding.groups[0] == FACTOR and j != setup.structure.group:
+            said["random_effects"] = "has many levels, so it predicts by random intercepts"
+        if field.spec.method == "pmm" and field.levelled:
+            said["unmatched"] = "needs no matching, as only its observed levels are ever drawn"
+        yield from (Note(field.name, code, text) for code, text in said.items())
+        if field.spec.delta is not None:
+            yield delta_note(field, j in table.incomplete)
+    yield from assembly.samplers.notes() if assembly.samplers else ()
 
 
-def _link(field: Field, equation: Equation) -> str:
-    if equation.number is not None:
-        flexible = (
-            len(equation.number.surface.forest.leaves) or equation.choice or equation.recipe.warp.shape[1] > 2
-        )
-        return "regression on a continuous scale" if flexible else "normal linear regression"
-    if len(equation.recipe.counts) == 2:
-        return "logistic regression"
-    return _MULTINOMIAL if field.kind == "nominal" else "cumulative logit regression"
-
-
-def _equations(equations: dict[Hashable, Equation], trees: str) -> list[str]:
-    def having(test: Callable[[Equation], Any]) -> list[Hashable]:
-        return [name for name, equation in equations.items() if test(equation)]
-
-    sentences = ["The coefficients had a horseshoe shrinkage prior (Carvalho, Polson and Scott, 2010)."]
-    if treed := having(lambda e: e.recipe.split_weights.any()):
-        which = "Each equation" if len(treed) == len(equations) else f"The equations of {named(treed)}"
-        sentences.append(
-            f"{which} also held a sum of {trees}soft Bayesian regression trees, for non-linearity and "
-            "interactions (Chipman, George and McCulloch, 2010; Linero and Yang, 2018)."
-        )
-    errors: dict[tuple[Hashable, ...], list[str]] = defaultdict(list)
-    errors[*having(lambda e: e.number and e.number.noise.settings[1])].append("were a mixture of two normals")
-    errors[*having(lambda e: e.number and len(e.number.noise.forest.leaves))].append(
-        "had a variance that could depend on the predictors"
-    )
-    sentences += [f"The errors of {named(names)} {joined(how)}." for names, how in errors.items() if names]
-    extras = {
-        "a monotone transformation": having(lambda e: e.recipe.warp.shape[1] > 2),
-        "point masses at repeated values": having(lambda e: e.number and e.choice),
-        "squares or products of predictors": having(lambda e: len(e.recipe.pairs)),
-        "predictors taken from similar records": having(lambda e: e.recipe.search.width),
+def _choices(setup: Setup, j: int) -> Iterator[Note]:
+    """The pilot's, for field j's equation."""
+    table, spec, features = setup.table, setup.spec(j), setup.features
+    name, labels = table.names[j], features.labels(j, spec)
+    first = np.count_nonzero(spec.sources[: len(spec.groups)] >= 0)
+    kept, offered = set(features.owners[spec.sources[spec.sources > 0]]), set(setup.offered(j))
+    found = {
+        "transformed": (spec.transformation.shape[1] > 2, ()),
+        "point_masses": (len(spec.masses), labels.levels[1 : 1 + len(spec.masses)]),
+        "duplicates": (len(spec.duplicate_fields), ()),
+        "products": (len(spec.pairs), labels.terms[first - 1 :][: len(spec.pairs)]),
+        "neighbours": (len(spec.near_fields), ()),
+        "flexible_noise": (spec.flexible_noise, ()),
     }
-    if having(lambda e: UNSHRUNK in e.recipe.families[1:]):
-        sentences.insert(1, "Effects that were clear in a preliminary fit had a wide normal prior instead.")
-    if thin := having(lambda e: THIN in e.recipe.families):
-        sentences.append(
-            f"The effects of categories in which {named(thin)} had seldom been observed had a normal prior, "
-            "so that the imputations carry the uncertainty about them."
+    for code, (chosen, which) in found.items():
+        if chosen:
+            text = f"modelled with {_ADDED[code]}"
+            yield Note(name, code, f"{text} ({', '.join(which)})" if which else text, text)
+    if len(spec.support):
+        yield Note(name, "few_values", f"has just {len(spec.support)} values, so only those are drawn")
+    if offered - kept and j not in setup.structure.cluster_level:
+        yield Note(
+            name, "screened", f"predicted from the {len(kept)} of {len(offered)} columns that screened best"
         )
-    if chosen := [f"{what} (for {named(names)})" for what, names in extras.items() if names]:
-        sentences.append(f"Preliminary checks on the data added {joined(chosen)}.")
-    return sentences
+    if MAIN in spec.groups[1:]:
+        yield Note(name, "shrunk", "has few rows for its predictors, so their effects are shrunk")
+    if sides := [table.names[k] for k in setup.structure.descendants[j] if f"{j} given {k}" in setup.specs]:
+        yield Note(name, "informed", f"has a further equation for the rows where {joined(sides)} is observed")
+    if SPARSE in spec.groups:
+        pairs = setup.sparse_levels(j)
+        levels = [f"{table.names[k]} = {table.fields[k].decode(np.array([level]))[0]}" for k, level in pairs]
+        if len(levels) > _NAMED_LEVELS:
+            levels[_NAMED_LEVELS:] = [f"and {len(levels) - _NAMED_LEVELS} more"]
+        places = f"where {', '.join(levels)}", "at some levels of other columns"
+        yield Note(
+            name,
+            "sparse_levels",
+            *(f"seldom observed {at}; its fills there are less certain" for at in places),
+        )
 
 
-def _clusters(plan: Plan) -> list[str]:
-    table, structure = plan.table, plan.structure
-    if structure.group is None:
-        return []
-    group = table.fields[structure.group]
-    sentences = [
-        f"Clustering by {group.name} ({group.n_levels:,} clusters) was modelled by random intercepts, with "
-        "the cluster means of the predictors as further terms."
-    ]
-    if shared := [table.names[j] for j in structure.cluster_level if j in table.incomplete]:
-        sentences.append(f"We imputed {named(shared)} once for each cluster.")
-    return sentences
-
-
-def _compatibility(result: Any, drawn: list[Hashable]) -> tuple[list[str], list[Hashable]]:
-    """What ``analysis=`` did, which only the notes record, and the outcomes that it drew."""
-    if result.run.analysis is None:
-        return [], []
-    formula, notes = Formula.parse(result.run.analysis, result.table.frame.columns), result.posterior.notes
-    exact, rough = (
-        [name for name in drawn if any((note.column, note.code) == (name, how) for note in notes)]
-        for how in ("compatible", "approximate")
-    )
-    sentences = []
-    if exact:
-        sentences.append(
-            f"We drew {named(exact)} compatibly with the analysis model {formula.text} (Bartlett and others, "
+def sentences(table: Table, notes: Iterable[Note], run: Run, trees: int) -> Iterator[str]:
+    """The notes outlive the sampler's state, so this holds for a result that any version saved."""
+    having, regressions = defaultdict[str, list[Hashable]](list), defaultdict[str, list[Hashable]](list)
+    for note in notes:
+        having[note.code].append(note.column)
+        if note.code == "family":
+            regressions[note.text.removeprefix(_DRAWN_BY)].append(note.column)
+    fields = [table.fields[j] for j in table.incomplete]
+    yield "We used Bayesian chained equations (fully conditional specification; van Buuren, 2007)."
+    if own := [field.name for field in fields if callable(field.spec.method)]:
+        yield f"For {named(own)} we specified our own regression in PyMC."
+    if any(not field.spec.derive and field.name not in own for field in fields):
+        kinds = [f"{title} ({named(names)})" for title, names in regressions.items()] or ["regression"]
+        yield f"Incomplete variables were modelled given the others, by {joined(kinds)}."
+        yield (
+            "Effects that the records could support had a wide normal prior, and any others a horseshoe "
+            "prior (Carvalho, Polson and Scott, 2010)."
+        )
+        if trees:
+            yield (
+                f"The regressions also held a sum of {trees} soft Bayesian trees (fewer in some), for "
+                "non-linearity and interactions (Chipman, George and McCulloch, 2010; Linero and Yang, 2018)."
+            )
+    if sparse := having["sparse_levels"]:
+        yield (
+            f"The effects of categories in which {named(sparse)} had seldom been observed had a normal "
+            "prior, so that the imputations carry the uncertainty about them."
+        )
+    if added := [f"{what} (for {named(having[code])})" for code, what in _ADDED.items() if having[code]]:
+        yield f"Preliminary checks on the data added {joined(added)}."
+    for group in (field for field in table.fields if field.spec.role == "group"):
+        yield (
+            f"Clustering by {group.name} ({group.n_levels:,} clusters) was modelled by random intercepts, "
+            "with the cluster means of the predictors as further terms."
+        )
+    if shared := [field.name for field in fields if field.name in having["cluster_level"]]:
+        yield f"We imputed {named(shared)} once for each cluster."
+    if exact := having["compatible"]:
+        yield (
+            f"We drew {named(exact)} compatibly with the analysis model {run.analysis} (Bartlett and others, "
             "2015), taking any other variables as auxiliary predictors of the outcome."
         )
-    if rough:
-        sentences.append(f"For {named(rough)}, compatibility with the analysis model was only approximate.")
-    return sentences, [name for name in exact if name in formula.outcome_columns]
+    if rough := having["approximate"]:
+        yield f"For {named(rough)}, compatibility with the analysis model was only approximate."

@@ -6,13 +6,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from bayesimpute.models.chained.chain import Chain, Link, State, pack, unpack
+from bayesimpute.models.chained.assembly import Assembly
 from bayesimpute.models.chained.clusters import Profile, group_field
-from bayesimpute.models.chained.equations import NOISE_ROWS, fresh_noise
+from bayesimpute.models.chained.families.base import NOISE_ROWS, fresh_noise
 from bayesimpute.models.chained.new_clusters import Newcomers, batch_ends, profile
-from bayesimpute.models.chained.plan import Plan
-from bayesimpute.models.chained.shifts import Shifter, unshifted_cells
-from bayesimpute.models.chained.structured import LinkMaker, obey_rules
+from bayesimpute.models.chained.state import State
+from bayesimpute.models.chained.steps.constraints import obey_rules
+from bayesimpute.models.chained.steps.delta import Deltas, unshifted_cells
 from bayesimpute.sampling.posterior import Posterior, spaced, summarise
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
@@ -25,32 +25,29 @@ _WORKING_CELLS = 5_000_000
 
 
 class Filler:
-    """A fitted model's links, one set for each table, ready for any number of batches."""
+    """A fitted model's steps, one set for each table, ready for any number of batches."""
 
-    def __init__(self, plan: Plan, make_link: LinkMaker, posterior: Posterior, run: Run) -> None:
-        self.plan, self.make_link = plan, make_link
-        self.run = run
+    def __init__(self, assembly: Assembly, posterior: Posterior, run: Run) -> None:
+        self.assembly, self.setup, self.run = assembly, assembly.setup, run
+        self.deltas = Deltas(assembly.setup)
         self.cells = unshifted_cells(posterior)
         self.shifted_cells = [posterior.table_cells(k) for k in range(len(self.cells))]
-        self.shifts = Shifter(plan) if plan.structure.shifted else None
-        self.links: list[dict[int, Link]] = []
-        for packed in posterior.table_parameters("links"):
-            links = [make_link(plan, j) for j in plan.order if len(plan.table.gap_rows[j])]
-            unpack(links, packed)
-            self.links.append({link.j: link for link in links})
+        self.steps = [
+            {step.j: step for step in assembly.restore(posterior, tuple(at))} for at in posterior.chosen
+        ]
 
     def fill(self, rows: Table, run: Run) -> Posterior:
         group_field(rows)
         for j in rows.incomplete:
-            if j not in self.links[-1]:
+            if j not in self.steps[-1]:
                 self._fit_complete_column(j)
-        m, repeats = len(self.links), -(-_SUMMARY_CHAINS // len(self.links))
+        m, repeats = len(self.steps), -(-_SUMMARY_CHAINS // len(self.steps))
         cells = np.empty((m, rows.n_cells))
         expected = np.zeros(rows.slots[-1])
         draws = np.empty((m * repeats * 2, rows.n_cells), np.float32)
-        step = max(1, _WORKING_CELLS // (m * (repeats + 1) * len(self.plan.owners)))
+        step = max(1, _WORKING_CELLS // (m * (repeats + 1) * len(self.setup.features.owners)))
         rng = run.generator(2)
-        for start, stop in pairwise([0, *batch_ends(self.plan, rows, step)]):
+        for start, stop in pairwise([0, *batch_ends(self.setup, rows, step)]):
             frame = rows.frame if stop - start == rows.n_rows else rows.frame.iloc[start:stop]
             part = replace(rows, frame=frame, values=rows.values[:, start:stop])
             found = self._fill_part(part, repeats, run, rng) if part.n_cells else {}
@@ -62,12 +59,13 @@ class Filler:
                 expected[slot : slot + len(means)] = means
         trace = np.empty((1, 0, len(rows.incomplete), 2))
         summary = summarise(rows, list(draws), expected)
-        obey_rules(Reader(rows, self.plan.structure.rules, self.plan.table), summary)
+        obey_rules(Reader(rows, self.setup.structure.rules, self.setup.table), summary)
         return Posterior(cells[None], spaced(1, m, m), summary, trace)
 
     @cached_property
     def _profiles(self) -> list[Profile]:
-        return [profile(self.plan, *pair) for pair in zip(self.cells, self.shifted_cells, strict=True)]
+        state = State.of(self.setup, np.random.default_rng(0))
+        return [profile(state, *pair) for pair in zip(self.cells, self.shifted_cells, strict=True)]
 
     def _fill_part(
         self, part: Table, repeats: int, run: Run, rng: np.random.Generator
@@ -77,21 +75,25 @@ class Filler:
         Each row is copied `repeats` times for the summary, with noise that is the same for every row and
         call, and once more for the draw itself.
         """
-        plan, m, n, copies = self.plan, len(self.links), part.n_rows, repeats + 1
+        setup, m, n, copies = self.setup, len(self.steps), part.n_rows, repeats + 1
         fixed, common = np.random.default_rng(0), run.generator(3)
-        width, fields = len(plan.joint.fields), len(part.fields)
+        width, fields = len(setup.rough_fill.fields), len(part.fields)
         start = np.empty((m, copies, n, width))
         start[:, :-1] = fixed.standard_normal((m, repeats, 1, width))
         start[:, -1] = (
             common.standard_normal((m, 1, width)) if run.common_noise else rng.standard_normal((m, n, width))
         )
-        group = plan.structure.group
-        newcomers = None if group is None else Newcomers(plan, group, part, copies, run.common_noise)
+        group = setup.structure.group
+        newcomers = None if group is None else Newcomers(setup, group, part, copies, run.common_noise)
         values = newcomers.values if newcomers else part.values
-        features, first = plan.rough_fill(np.tile(values, m * copies), [start.reshape(m * copies * n, width)])
+        features, first = setup.rough_fill.draw(
+            setup.features, np.tile(values, m * copies), start.reshape(m * copies * n, width)
+        )
         tiled = replace(part, values=np.tile(part.values, copies))
-        borrowed = {j: lent.tiled(copies) for j, lent in plan.borrowed(part.incomplete, values).items()}
-        state = State(plan, tiled, features[:, :0], borrowed, np.empty(0))
+        state = State(setup, tiled, features[:, :0], np.empty(0))
+        state.borrowed = {
+            j: lent.tiled(copies) for j, lent in setup.borrowed(part.incomplete, values).items()
+        }
         shared = np.concatenate(
             [
                 fresh_noise(source, m * _SWEEPS * fields * count).reshape(
@@ -104,10 +106,10 @@ class Filler:
         sizes = np.diff(part.starts)
         owner = np.repeat(np.arange(fields), sizes * copies)
         copy = np.concatenate([np.repeat(np.arange(copies), size) for size in sizes])
-        order = [j for j in plan.order if sizes[j]]
+        order = [j for j in setup.order if sizes[j]]
         starts = np.concatenate([drawn.reshape(m, -1) for drawn in first], axis=1)
         kept, expected = np.empty((m, 2, tiled.n_cells)), np.zeros(tiled.slots[-1])
-        for k, links in enumerate(self.links):
+        for k, steps in enumerate(self.steps):
             state.features = features[:, k * copies * n : (k + 1) * copies * n].copy()
             state.cells = starts[k].copy()
             noise = shared[:, k][:, :, owner, copy]
@@ -120,15 +122,13 @@ class Filler:
             for sweep in range(_SWEEPS):
                 for j in order:
                     if newcomers:
-                        newcomers.prepare(state, links[j], choose=sweep in (0, 2))
-                    links[j].fill(state, noise[:, sweep, tiled.span(j)].copy())
+                        newcomers.prepare(state, steps[j], choose=sweep in (0, 2))
+                    steps[j].fill(state, noise[:, sweep, tiled.span(j)].copy())
                 if sweep >= _SWEEPS - _AVERAGED:
-                    if self.shifts:
-                        before = self.shifts.apply(state, [links[j] for j in order], noise[:, sweep])
+                    before = self.deltas.apply(state, [steps[j] for j in order], noise[:, sweep])
                     expected += state.expected / (m * _AVERAGED)
                     kept[k, int(sweep > _SWEEPS - _AVERAGED)] = state.cells
-                    if self.shifts:
-                        self.shifts.undo(state, before)
+                    self.deltas.undo(state, before)
         found: dict[int, tuple[np.ndarray, ...]] = {}
         for j in order:
             cells = kept[:, :, tiled.span(j)].reshape(m, 2, copies, -1)
@@ -138,13 +138,12 @@ class Filler:
 
     def _fit_complete_column(self, j: int) -> None:
         """A column with no gaps had no equation. Draw its parameters given each completed table."""
-        plan, rng = self.plan, self.run.generator(4, j)
-        link = self.make_link(plan, j)
-        state = Chain(plan, [link], rng)
-        for k, (links, cells) in enumerate(zip(self.links, self.cells, strict=True)):
-            for other in plan.table.incomplete:
-                state.put(other, cells[plan.table.span(other)].astype(float))
+        rng, step = self.run.generator(4, j), self.assembly.step(j)
+        state, fitted = State.of(self.setup, rng), step.state()
+        for k, (steps, cells) in enumerate(zip(self.steps, self.cells, strict=True)):
+            state.put_all(cells)
             for _ in range(_BETWEEN if k else _WARMUP):
-                link.update(rng, state)
-            links[j] = self.make_link(plan, j)
-            unpack([links[j]], pack([link]))
+                step.update(rng, state)
+            steps[j] = self.assembly.step(j)
+            for name, array in steps[j].state().items():
+                array[...] = fitted[name]

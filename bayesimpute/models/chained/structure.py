@@ -1,5 +1,7 @@
 """What `derive`, `only_if` and `role="group"` mean for a table's equations, worked out before sampling."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from bayesimpute.models.chained import clusters
@@ -19,7 +21,7 @@ class Structure:
         The coded values, and the fills that follow from observed cells alone.
     descendants : dict
         For each field, those computed from it or gated by it, at any remove.
-    usual : set
+    ambiguous : set
         Gated fields that also take their `otherwise` value in rows where they apply.
     """
 
@@ -33,7 +35,7 @@ class Structure:
         self.active = bool(self.rules.order) or self.group is not None
         self.known = table.values.copy() if self.active else table.values
         self.notes: list[Note] = []
-        self.usual: set[int] = set()
+        self.ambiguous: set[int] = set()
         self.cluster_level: list[int] = []
         self._responses: dict[int, np.ndarray] = {}
         self.descendants: dict[int, set[int]] = {j: set() for j in range(len(table.fields))}
@@ -50,6 +52,18 @@ class Structure:
     def responses(self, j: int) -> np.ndarray:
         """Field j's coded values in the rows that its equation is fitted to, and NaN elsewhere."""
         return self._responses.get(j, self.table.values[j])
+
+    def applicable(self, j: int, values: np.ndarray) -> np.ndarray:
+        """Field j's values, with NaN for an `otherwise` that only says that the field does not apply."""
+        return values if j in self.ambiguous else np.where(self.answered(j, values), values, np.nan)
+
+    def answered(self, j: int, values: np.ndarray) -> np.ndarray:
+        """Which of field j's values are neither gaps nor its `otherwise`."""
+        seen = ~np.isnan(values)
+        return seen & (values != self.table.fields[j].otherwise) if j in self.gated else seen
+
+    def following(self, fields: Iterable[int]) -> set[int]:
+        return set().union(*(self.descendants[j] for j in fields))
 
     def barred(self, j: int) -> set[int]:
         """The fields that must not predict field j, as they would only echo its last draw."""
@@ -84,10 +98,10 @@ class Structure:
         field, values, sure = table.fields[j], table.values[j], reader.known(rule)
         applies = sure.copy()
         applies[sure] = reader.holds(rule, np.flatnonzero(sure), np.zeros(table.n_cells))
-        blank, other = np.isnan(values), values == field.fallback
-        self.known[j, blank & sure & ~applies] = field.fallback
+        blank, other = np.isnan(values), values == field.otherwise
+        self.known[j, blank & sure & ~applies] = field.otherwise
         if (other & applies).any():
-            self.usual.add(j)
+            self.ambiguous.add(j)
         self._responses[j] = np.where(applies | (~sure & ~other), values, np.nan)
         if j not in self.derived and np.isnan(self._responses[j]).all():
             raise ValueError(

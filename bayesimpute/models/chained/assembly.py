@@ -1,0 +1,182 @@
+"""Put each column's step together from what its settings ask for. No part knows of another."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+from bayesimpute.models.base import require_shapes
+from bayesimpute.models.chained.equation import Equation, Regression, Sample
+from bayesimpute.models.chained.families.base import Target
+from bayesimpute.models.chained.matching import MatchedEquation
+from bayesimpute.models.chained.setup import Setup
+from bayesimpute.models.chained.state import State
+from bayesimpute.models.chained.steps import constraints
+from bayesimpute.models.chained.steps.conditional import Conditional, Factor, Settler, Step
+from bayesimpute.models.chained.steps.delta import BEFORE_DELTA
+from bayesimpute.sampling.posterior import Posterior
+from bayesimpute.sampling.run import Run
+from bayesimpute.table import Field
+
+if TYPE_CHECKING:
+    from bayesimpute.models.chained.analysis.outcome import Analysis
+    from bayesimpute.models.chained.pymc_samplers import Samplers
+
+_FEWEST_ROWS = 10  # for an equation of their own
+AnyEquation = TypeVar("AnyEquation", bound=Equation)
+
+
+class Assembly:
+    """Makes fresh steps for one table and run. It settles every spec first, so chains only read them."""
+
+    def __init__(self, setup: Setup, run: Run) -> None:
+        self.setup, self.by_pymc = setup, run.sampler == "pymc"
+        self.analysis: Analysis | None = None
+        self.samplers: Samplers | None = None
+        self._samples: dict[int, Sample] = {}
+        if setup.roles.formula:
+            from bayesimpute.models.chained.analysis import outcome
+
+            self.analysis = outcome.Analysis(setup, setup.roles.formula, run.family)
+        elif run.family is not None:
+            raise ValueError(
+                "family= is the family of analysis=. Give that formula too, or leave family out."
+            )
+        if self.by_pymc or any(callable(field.spec.method) for field in setup.table.fields):
+            from bayesimpute.models.chained import pymc_samplers
+
+            self.samplers = pymc_samplers.Samplers(run)
+        self.steps()
+        setup.borrowed()
+
+    def steps(self) -> list[Step]:
+        """A step for each incomplete field, in the order of a sweep."""
+        return [self.step(j) for j in self.setup.order.tolist() if len(self.setup.table.gap_rows[j])]
+
+    def restore(self, posterior: Posterior, draw: tuple[int, int]) -> list[Step]:
+        """Steps with the parameters of a (chain, draw), whose names and shapes must be just theirs."""
+        stored = {name: draws[draw] for name, draws in posterior.parameters.items() if name != BEFORE_DELTA}
+        named = named_state(steps := self.steps())
+        require_shapes(stored, {name: array.shape for name, array in named.items()})
+        for name in named.keys() & stored.keys():
+            named[name][...] = stored[name]
+        return steps
+
+    def step(self, j: int) -> Step:
+        setup, structure, field = self.setup, self.setup.structure, self.setup.table.fields[j]
+        if j in structure.derived:
+            return Step(j, [], [partial(constraints.compute, j)])
+        factors: list[Factor] = []
+        settlers: list[Settler] = []
+        if structure.descendants[j]:
+            factors.append(dependents := constraints.Dependents(setup, j))
+            settlers += [] if field.levelled else [dependents.solve]
+        if j in structure.cluster_level:
+            settlers.append(partial(constraints.copy_cluster, j))
+        if j in structure.gated:
+            factors += [constraints.SeenLevels(setup, j)] if field.levelled else []
+            settlers.append(partial(constraints.give_otherwise, j))
+        likelihood = self.likelihood(j)
+        conditionals = [Conditional(j, self.equation(j), factors + likelihood, self._grid(j))]
+        conditionals += [
+            Conditional(j, side, factors, where=where) for side, where in self._side_equations(j)
+        ]
+        return Step(j, conditionals, settlers, factors, likelihood)
+
+    def equation(self, j: int) -> Regression:
+        """Field j's own distribution."""
+        setup, field, roles = self.setup, self.setup.table.fields[j], self.setup.roles
+        if self.samplers and callable(field.spec.method):
+            return self.samplers.own_equation(setup, j)
+        if self.analysis and roles.draws_outcome(j):
+            return self._sampled((j,), self.analysis.equation(setup.spec(j), setup.priors))
+        if j in roles.covariates:
+            # Fitted to all rows, the equation would cost more than a plain one if it had as many trees.
+            share = max(1 - len(setup.table.gap_rows[j]) / setup.table.n_rows, 0.5)
+            priors = setup.priors._replace(trees=int(np.ceil(share * setup.priors.trees)))
+            return self._sampled((j,), Equation(j, Target(field, setup.spec(j), priors), None))
+        if j not in self._samples:
+            self._samples[j] = Sample(setup.structure.responses(j))
+        return self._observed((j,), Target(field, setup.spec(j), setup.priors), self._samples[j])
+
+    def likelihood(self, j: int) -> list[Factor]:
+        """The analysis's, if field j is one of its covariates."""
+        if not (self.analysis and j in self.setup.roles.covariates):
+            return []
+        likelihood = self.analysis.likelihood(j)
+        self._sampled((j, "outcome"), likelihood.equation)
+        return [likelihood]
+
+    def reduced(self, j: int, left_out: list[int], completed: bool) -> Equation:
+        """Field j's equation without some predictors, for a block update."""
+        setup = self.setup
+        spec = setup.spec(j).without(np.isin(setup.features.owners, left_out))
+        # With columns left out, the noise has more to explain.
+        spec = spec._replace(flexible_noise=spec.flexible_noise | (setup.priors.trees > 0))
+        priors = setup.priors._replace(trees=setup.priors.trees // 2)
+        if self.analysis and setup.roles.draws_outcome(j):
+            return self.analysis.equation(spec, priors)
+        sample = None if completed else Sample(setup.structure.responses(j))
+        return Equation(j, Target(setup.table.fields[j], spec, priors), sample)
+
+    def _observed(self, key: tuple[int, ...], target: Target, sample: Sample) -> Equation:
+        return self._sampled(
+            key, (MatchedEquation if _is_matched(target.field) else Equation)(key[0], target, sample)
+        )
+
+    def _sampled(self, key: tuple[object, ...], equation: AnyEquation) -> AnyEquation:
+        if self.samplers and self.by_pymc:
+            equation.sampler = self.samplers.sampler(key)
+        return equation
+
+    def _grid(self, j: int) -> np.ndarray | None:
+        """The only values that a number may take: those observed, or those that the formula can read."""
+        if _is_matched(self.setup.table.fields[j]):
+            return self.setup.landmarks(j, every=True)
+        return (
+            self.analysis.columns.allowed(j) if self.analysis and j in self.setup.roles.covariates else None
+        )
+
+    def _side_equations(self, j: int) -> Iterator[tuple[Equation, partial[np.ndarray]]]:
+        """A linear equation given each dependent column that says more than its rule, where it is observed.
+
+        Pay tells of age even if it is asked only of adults, and a total tells of its items. Where such a
+        column is itself a gap it would only echo the last draw, so the main equation leaves it out.
+        """
+        setup, structure, table = self.setup, self.setup.structure, self.setup.table
+        field, rules = table.fields[j], structure.rules
+        if field.spec.predictors is not None or callable(field.spec.method) or j in structure.cluster_level:
+            return
+        for k in (k for k in rules.order if k in structure.descendants[j]):
+            rule, predictors, later = rules.derive.get(k) or rules.only_if[k], setup.predictors(j), []
+            if k in rules.derive:
+                later = setup.later_sources(j, k)
+                # With the later sources too, the draw would be certain, and they could never move.
+                predictors = [p for p in predictors if p not in later and p not in rules.derive]
+                telling = bool(later) and not (table.fields[k].levelled or rule.compares)
+            else:
+                telling = field.n_levels != 2
+            sample = Sample(
+                np.where(structure.answered(k, structure.known[k]), structure.responses(j), np.nan)
+            )
+            enough = len(sample.rows) >= _FEWEST_ROWS and np.ptp(sample.values[sample.rows]) > 0
+            if telling and enough and j in rules.sources(rule) and len(table.gap_rows[k]) < table.n_rows:
+                spec = setup.side_spec(j, k, [*predictors, k], sample.values)
+                target = Target(field, spec, setup.priors._replace(trees=0))
+                yield self._observed((j, k), target, sample), partial(_informed, j, k, later)
+
+
+def _is_matched(field: Field) -> bool:
+    return field.spec.method == "pmm" and not field.levelled
+
+
+def _informed(j: int, k: int, later: list[int], state: State) -> np.ndarray:
+    """Field j's gaps whose field k is observed and, if k is derived, not enough to settle them."""
+    rows, known = state.gaps[j], state.table.values
+    unsettled = np.isnan(known[np.ix_(later, rows)]).any(axis=0) if later else True
+    return state.structure.answered(k, known[k, rows]) & unsettled
+
+
+def named_state(steps: list[Step]) -> dict[str, np.ndarray]:
+    return {name: array for step in steps for name, array in step.state().items()}

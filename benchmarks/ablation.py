@@ -4,7 +4,7 @@
 
 Each line scores short runs of five yardsticks, on the same seeds. The lines "nothing" and "nothing, other
 seeds" show the noise. A switch that guards against something rare is also scored on its case in `stress.py`.
-It takes about three CPU minutes a line.
+It takes about two CPU minutes a line.
 """
 
 import argparse
@@ -96,7 +96,7 @@ def measure(name: str, folder: Path | None) -> dict[str, Any]:
         scenarios = validity.run(validity.SCENARIOS, range(30))
         random = studies.summarise(studies.run(range(80))).loc["all"]
         shifts = designs.run(designs.chosen(PLAIN_DESIGNS), range(20))["shift"]
-        tables = real_tables.summarise(real_tables.run(real_tables.TABLES))
+        tables = real_tables.summarise(real_tables.run(real_tables.TABLES[::2]))
         seconds = time.process_time() - start
         cases = {case.__name__: round(case(), 2) for case in switch.cases}
     found = {

@@ -10,9 +10,9 @@ from scipy import stats
 from scipy.special import digamma, expit, softmax
 
 import bayesimpute as bi
+from bayesimpute.models.chained.build import add_likelihood
 from bayesimpute.models.chained.families.base import fresh_noise
 from bayesimpute.models.chained.families.hazards import BASELINE_PRIOR
-from bayesimpute.models.chained.graph import add_likelihood
 from bayesimpute.models.chained.steps import conditional
 from bayesimpute.models.chained.terms import Predictor
 
@@ -268,7 +268,7 @@ def test_a_block_of_covariates_has_its_equations_times_the_likelihood(monkeypatc
     data.loc[: GAPS - 1, ["x", "v"]] = np.nan
     chain = warm_chain(data, analysis="y ~ x * z")
     state, ((fields, block),), pool, scores = chain.state, chain.blocks.blocks.items(), [], []
-    ((_, factor),) = block.factors
+    (((_, factor),),) = block.stages
     chain.blocks.equations.clear()  # so that their parameters are held
 
     def summaries():

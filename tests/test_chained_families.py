@@ -17,7 +17,7 @@ from bayesimpute.models.chained.terms.base import Term
 
 ROWS = 300
 COLUMNS = {
-    "regression on a continuous scale": lambda z: np.exp(0.6 * z),
+    "additive regression": lambda z: np.exp(0.6 * z),
     "hurdle regression": lambda z: np.exp(0.6 * z) * (z > -0.5),
     "cumulative logit regression": lambda z: np.clip(np.rint(z), -3, 3),
     "negative binomial regression": lambda z: np.floor(np.exp(1.5 + 0.6 * z)),

@@ -339,3 +339,54 @@ def test_near_copies_move_together_whatever_their_settings(setting):
     assert ((draws > 0) == (a[:100] > 0)).all()
     assert np.median(draws[::2].std(axis=0)) > 0.3  # within one chain; 0.5 less what the class tells
     assert any(note.code == "blocked" for note in result.notes)
+
+
+@pytest.mark.parametrize("model", ["linear", "auto"])
+def test_a_block_shows_the_outcome_what_is_derived_from_each_of_its_columns(model):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=400)
+    w = x + 0.2 * rng.normal(size=400)
+    data = pd.DataFrame({"x": x, "w": w, "v": w**2, "y": w**2 + 0.3 * rng.normal(size=400)})
+    data.loc[:159, ["x", "w", "v"]] = np.nan
+    result = impute(data, {"v": Column(derive="w**2")}, model, analysis="y ~ x + v", m=20)
+    slope = result.pool("y ~ x + v").summary().loc["v"]
+    assert any(note.code == "blocked" for note in result.notes)
+    assert slope.se < 0.03 and abs(slope.estimate - 1) < 4 * slope.se
+
+
+@pytest.mark.parametrize("analysis", [None, "y ~ dose + z"])
+def test_a_follow_up_that_comes_to_apply_is_drawn_afresh(analysis):
+    """`otherwise` is far below every dose. It must neither linger, nor narrow the next draw."""
+    rng = np.random.default_rng(0)
+    user, z = rng.random(600) < 0.5, rng.normal(size=600)
+    dose = np.where(user, rng.normal(20, 3, 600), 0)
+    data = pd.DataFrame({"z": z, "user": user * 1.0, "dose": dose, "half": dose / 2})
+    data["y"] = 0.05 * dose + z + rng.normal(size=600)
+    data.loc[:199, ["user", "dose", "half"]] = np.nan
+    columns = {"dose": Column(only_if="user == 1", otherwise=0), "half": Column(derive="dose / 2")}
+    tables = impute(data, columns, analysis=analysis, m=20)
+    spreads = np.array([table.dose[:200][table.user[:200] == 1].std() for table in tables])
+    assert abs(spreads.mean() - dose[200:][user[200:]].std()) < 4 * spreads.std(ddof=1) / np.sqrt(20)
+
+
+@pytest.mark.parametrize("shifted", ["height", "weight"])
+def test_a_delta_leaves_an_observed_derived_value_true(shifted):
+    data, rng = people()
+    data = hide(data[["age", "height", "weight", "bmi"]], rng, height=0.3, weight=0.3, bmi=0.3)
+    for table in impute(data, {"bmi": Column(derive=BMI), shifted: Column(delta=2)}):
+        np.testing.assert_allclose(table.bmi, table.eval(BMI), rtol=1e-6)
+
+
+def test_notes_describe_the_equation_that_an_analysis_gives_its_outcome():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=300)
+    data = pd.DataFrame(
+        {"x": x, "few": rng.poisson(0.8, 300) * 1.0, "skew": np.exp(x + rng.normal(size=300))}
+    )
+    data = hide(data, rng, few=0.2, skew=0.2)
+
+    def codes(name, **options):
+        return {note.code for note in impute(data, {}, "auto", **options).notes if note.column == name}
+
+    assert "few_values" in codes("few") - codes("few", analysis="few ~ x", family="poisson")
+    assert "transformed" in codes("skew") - codes("skew", analysis="skew ~ x")

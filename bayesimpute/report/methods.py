@@ -107,8 +107,6 @@ def _column_settings(table: Table) -> Iterator[str]:
             yield f"Draws of {name} were restricted to {limits}."
         if spec.delta is not None:
             yield _shift(field, f" where {rule(spec.delta_if)}" if spec.delta_if else "", disclosure)
-    if matched := [field.name for field in fields if field.spec.method == "pmm"]:
-        yield f"Predictive mean matching limited {named(matched)} to observed values."
     drawn = [field for field in fields if not field.spec.derive]
     if floored := [field.name for field in drawn if field.spec.bounds is None and field.bounds[0] == 0]:
         yield f"Draws of {named(floored)} were restricted to non-negative values."

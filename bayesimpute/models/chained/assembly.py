@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from bayesimpute.models.base import require_shapes
-from bayesimpute.models.chained.equation import Equation, Regression, Sample
+from bayesimpute.models.chained.equation import Equation, Sample
 from bayesimpute.models.chained.families.base import Target
 from bayesimpute.models.chained.matching import MatchedEquation
 from bayesimpute.models.chained.setup import Setup
@@ -20,7 +20,7 @@ from bayesimpute.sampling.run import Run
 from bayesimpute.table import Field
 
 if TYPE_CHECKING:
-    from bayesimpute.models.chained.analysis.outcome import Analysis
+    from bayesimpute.models.chained.analysis.outcome import Analysis, Likelihood
     from bayesimpute.models.chained.pymc_samplers import Samplers
 
 _FEWEST_ROWS = 10  # for an equation of their own
@@ -77,18 +77,19 @@ class Assembly:
         if j in structure.gated:
             factors += [constraints.SeenLevels(setup, j)] if field.levelled else []
             settlers.append(partial(constraints.give_otherwise, j))
-        likelihood = self.likelihood(j)
-        conditionals = [Conditional(j, self.equation(j), factors + likelihood, self._grid(j))]
+        likelihood, otherwise = self.likelihood(j), field.otherwise if j in structure.gated else None
+        own = self.samplers if callable(field.spec.method) else None
+        equation = own.own_equation(setup, j) if own else self.equation(j)
+        conditionals = [Conditional(j, equation, [*factors, *likelihood], self.grid(j), otherwise)]
         conditionals += [
-            Conditional(j, side, factors, where=where) for side, where in self._side_equations(j)
+            Conditional(j, side, factors, None, otherwise, where) for side, where in self._side_equations(j)
         ]
-        return Step(j, conditionals, settlers, factors, likelihood)
+        blockable = len(conditionals) == 1 and j not in structure.cluster_level and not own
+        return Step(j, conditionals, settlers, factors, likelihood, blockable)
 
-    def equation(self, j: int) -> Regression:
-        """Field j's own distribution."""
+    def equation(self, j: int) -> Equation:
+        """Field j's own distribution, unless the user gives that."""
         setup, field, roles = self.setup, self.setup.table.fields[j], self.setup.roles
-        if self.samplers and callable(field.spec.method):
-            return self.samplers.own_equation(setup, j)
         if self.analysis and roles.draws_outcome(j):
             return self._sampled((j,), self.analysis.equation(setup.spec(j), setup.priors))
         if j in roles.covariates:
@@ -100,7 +101,7 @@ class Assembly:
             self._samples[j] = Sample(setup.structure.responses(j))
         return self._observed((j,), Target(field, setup.spec(j), setup.priors), self._samples[j])
 
-    def likelihood(self, j: int) -> list[Factor]:
+    def likelihood(self, j: int) -> list["Likelihood"]:
         """The analysis's, if field j is one of its covariates."""
         if not (self.analysis and j in self.setup.roles.covariates):
             return []
@@ -130,7 +131,7 @@ class Assembly:
             equation.sampler = self.samplers.sampler(key)
         return equation
 
-    def _grid(self, j: int) -> np.ndarray | None:
+    def grid(self, j: int) -> np.ndarray | None:
         """The only values that a number may take: those observed, or those that the formula can read."""
         if _is_matched(self.setup.table.fields[j]):
             return self.setup.landmarks(j, every=True)

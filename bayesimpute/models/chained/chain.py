@@ -6,7 +6,7 @@ from numpy.random import Generator
 from bayesimpute.models.chained.assembly import Assembly, named_state
 from bayesimpute.models.chained.families.base import fresh_noise
 from bayesimpute.models.chained.state import State
-from bayesimpute.models.chained.steps.blocks import Blocks
+from bayesimpute.models.chained.steps.blocks import Blocks, refill
 from bayesimpute.models.chained.steps.delta import BEFORE_DELTA, Deltas
 
 SEARCH_AT = 6  # the warm-up sweep at which the equations are good enough to show what sticks
@@ -19,9 +19,16 @@ class Chain:
     def __init__(self, assembly: Assembly, rng: Generator) -> None:
         self.rng, self.state, self.steps = rng, State.of(assembly.setup, rng), assembly.steps()
         self.cells, self.expected, self.named = self.state.cells, self.state.expected, named_state(self.steps)
-        self.blocks, self.deltas = Blocks(self.state, self.steps, assembly.reduced), Deltas(assembly.setup)
+        self.blocks, self.deltas = Blocks(self.steps, assembly.reduced), Deltas(assembly.setup)
         self.before_delta, self.sweeps = self.cells, 0
         self.resting, self.every = set[int](), 1
+        # A covariate's equations are fitted to its fills, so it must follow its condition at once.
+        structure, covariates = self.state.structure, set(assembly.setup.roles.covariates)
+        self.followers = {
+            j: [step for step in self.steps if step.j in later]
+            for j, later in structure.descendants.items()
+            if later & covariates.intersection(structure.gated)
+        }
 
     def sweep(self) -> None:
         rng, state = self.rng, self.state
@@ -36,6 +43,7 @@ class Chain:
                 step.update(rng, state)
                 noise[step.j] = fresh_noise(rng, len(state.gaps[step.j]))
                 step.fill(state, noise[step.j] if self.deltas.moved else noise.pop(step.j))
+                refill(rng, state, self.followers.get(step.j, []) if self.sweeps else [])
         if noise:
             self.before_delta = self.deltas.apply(
                 state, self.steps, np.hstack([noise[j] for j in sorted(noise)])

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator
 import numpy as np
 
 from bayesimpute.models.chained.assembly import Assembly
+from bayesimpute.models.chained.equation import Equation
 from bayesimpute.models.chained.setup import Setup
 from bayesimpute.models.chained.spec import FACTOR, MAIN, SPARSE
 from bayesimpute.models.chained.steps.delta import delta_note
@@ -34,8 +35,19 @@ def decisions(assembly: Assembly, blocked: np.ndarray) -> Iterator[Note]:
     for j, (field, coding) in enumerate(zip(table.fields, setup.features.codings, strict=True)):
         said = {}
         if j in table.incomplete and j not in setup.structure.derived and not callable(field.spec.method):
-            yield Note(field.name, "family", _DRAWN_BY + assembly.equation(j).title)
-            yield from _choices(setup, j)
+            yield from _choices(setup, assembly.equation(j))
+        if j in table.incomplete and (grid := assembly.grid(j)) is not None:
+            nearest = j in roles.covariates or roles.draws_outcome(j)
+            how = "a draw moves to the nearest" if nearest else "they are chosen by predictive mean matching"
+            said["observed_values"] = f"filled only with its {len(grid):,} observed values; {how}"
+        if (
+            assembly.analysis
+            and weighed
+            and j == assembly.analysis.j
+            and (clocks := assembly.analysis.clocks)
+        ):
+            pieces = (f"{clock.widths.shape[1]} pieces for {cause}s" for cause, clock in clocks.items())
+            said["baseline"] = f"its baseline hazard is constant on each of {joined(pieces)}"
         if j in table.incomplete and j in roles.usual:
             said["approximate"] = (
                 f"drawn by its usual equation, which only approximates the analysis, as {roles.usual[j]}"
@@ -45,7 +57,9 @@ def decisions(assembly: Assembly, blocked: np.ndarray) -> Iterator[Note]:
         if weighed and j in roles.restating and j not in setup.structure.following(roles.outcome):
             said["restates"] = "restates the outcome, so it does not predict the analysis's covariates"
         if blocked[j]:
-            said["blocked"] = "redrawn together with other gaps of its row, as they hold each other in place"
+            said["blocked"] = (
+                "redrawn together with other gaps of its row, as they predict each other closely"
+            )
         if coding.scores.size:
             said["normal_scores"] = "far from normal, so it also predicts by its normal scores"
         if coding.groups[0] == FACTOR and j != setup.structure.group:
@@ -58,25 +72,25 @@ def decisions(assembly: Assembly, blocked: np.ndarray) -> Iterator[Note]:
     yield from assembly.samplers.notes() if assembly.samplers else ()
 
 
-def _choices(setup: Setup, j: int) -> Iterator[Note]:
-    """The pilot's, for field j's equation."""
-    table, spec, features = setup.table, setup.spec(j), setup.features
+def _choices(setup: Setup, equation: Equation) -> Iterator[Note]:
+    j, spec, table, features = equation.j, equation.spec, setup.table, setup.features
     name, labels = table.names[j], features.labels(j, spec)
     first = np.count_nonzero(spec.sources[: len(spec.groups)] >= 0)
     kept, offered = set(features.owners[spec.sources[spec.sources > 0]]), set(setup.offered(j))
-    found = {
-        "transformed": (spec.transformation.shape[1] > 2, ()),
-        "point_masses": (len(spec.masses), labels.levels[1 : 1 + len(spec.masses)]),
-        "duplicates": (len(spec.duplicate_fields), ()),
-        "products": (len(spec.pairs), labels.terms[first - 1 :][: len(spec.pairs)]),
-        "neighbours": (len(spec.near_fields), ()),
-        "flexible_noise": (spec.flexible_noise, ()),
+    which = {
+        "point_masses": labels.levels[1:][: len(spec.masses)],
+        "products": labels.terms[first - 1 :][: len(spec.pairs)],
     }
-    for code, (chosen, which) in found.items():
-        if chosen:
-            text = f"modelled with {_ADDED[code]}"
-            yield Note(name, code, f"{text} ({', '.join(which)})" if which else text, text)
-    if len(spec.support):
+    parts = [
+        *equation.family.parts,
+        *["products"] * bool(len(spec.pairs)),
+        *["neighbours"] * bool(len(spec.near_fields)),
+    ]
+    yield Note(name, "family", _DRAWN_BY + equation.family.title)
+    for code in (code for code in _ADDED if code in parts):
+        text = f"modelled with {_ADDED[code]}"
+        yield Note(name, code, f"{text} ({', '.join(which[code])})" if code in which else text, text)
+    if "few_values" in parts:
         yield Note(name, "few_values", f"has just {len(spec.support)} values, so only those are drawn")
     if offered - kept and j not in setup.structure.cluster_level:
         yield Note(
@@ -134,6 +148,10 @@ def sentences(table: Table, notes: Iterable[Note], run: Run, trees: int) -> Iter
             f"Clustering by {group.name} ({group.n_levels:,} clusters) was modelled by random intercepts, "
             "with the cluster means of the predictors as further terms."
         )
+    if matched := [f.name for f in fields if f.spec.method == "pmm" and f.name not in having["compatible"]]:
+        yield f"Predictive mean matching limited {named(matched)} to observed values."
+    if moved := [f.name for f in fields if f.spec.method == "pmm" and f.name not in matched]:
+        yield f"Draws of {named(moved)} were moved to the nearest observed value."
     if shared := [field.name for field in fields if field.name in having["cluster_level"]]:
         yield f"We imputed {named(shared)} once for each cluster."
     if exact := having["compatible"]:

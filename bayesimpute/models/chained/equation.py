@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from bayesimpute.models.chained.design import Design
 from bayesimpute.models.chained.families import family_for
-from bayesimpute.models.chained.families.base import Arrays, Family, Named, Predictive, Target
+from bayesimpute.models.chained.families.base import Arrays, Named, Predictive, Target
 from bayesimpute.models.chained.setup import Setup
 from bayesimpute.models.chained.spec import Labels
 from bayesimpute.models.chained.state import State
@@ -16,8 +16,6 @@ from bayesimpute.models.chained.state import State
 
 class Regression(Protocol):
     """What a step draws from: an `Equation`, or a user's own."""
-
-    title: str
 
     def update(self, rng: Generator, state: State) -> None:
         """Draw the parameters, given the fitted table's present fill."""
@@ -46,9 +44,9 @@ class Equation:
     sampler: Callable[[Generator, State, "Equation"], None] | None = None  # in place of the family's own
     _labels: Labels | None = None
 
-    def __init__(self, j: int, target: Target, sample: Sample | None, family: Family | None = None) -> None:
-        self.j, self.spec, self.sample, self.family = j, target.spec, sample, family or family_for(target)
-        self.limits, self.title = np.array(target.field.limits)[:, None], self.family.title
+    def __init__(self, j: int, target: Target, sample: Sample | None) -> None:
+        self.j, self.spec, self.sample, self.family = j, target.spec, sample, family_for(target)
+        self.limits = np.array(target.field.limits)[:, None]
 
     def design(self, state: State, rows: np.ndarray) -> Design:
         return state.design(self.j, self.spec, rows)

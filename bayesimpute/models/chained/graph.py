@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,50 +10,13 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from bayesimpute.models.chained.analysis.outcome import Analysis, Likelihood
-from bayesimpute.models.chained.equation import Equation, Sample
-from bayesimpute.models.chained.families.base import Target
-from bayesimpute.models.chained.own_regression import OwnRegression
+from bayesimpute.models.chained.equation import Equation
 from bayesimpute.models.chained.scope import Scope
-from bayesimpute.models.chained.setup import Setup
 from bayesimpute.models.chained.state import State
 from bayesimpute.sampling.pymc import gaps
 
 # PyMC 6 says this of any variable whose prior draws are made in Python. It tells a user nothing to act on.
 _DRAWN_IN_PYTHON = r"Numba will use object mode to run CustomDist_\w+_(scales|trees)_rv"
-_GRID = 64  # values of a number at which the analysis's terms are tabulated
-_WALL = -1e6  # the log weight, a step of that grid away, of leaving the formula's domain
-
-
-def build(setup: Setup, family: str | None) -> dict[Hashable, pm.Model]:
-    """A graph for each incomplete column. The other columns' gaps hold the chains' rough first fill."""
-    table, roles, graphs = setup.table, setup.roles, {}
-    for field in table.fields:
-        if field.spec.delta is not None or field.spec.method == "pmm":
-            raise ValueError(
-                f"delta and pmm act on the draws of {field.name!r}, so no graph holds them. Remove them."
-            )
-    analysis = Analysis(setup, roles.formula, family) if roles.formula else None
-    specs = {
-        j: setup.spec(j)
-        for j in setup.order.tolist()
-        if j in table.incomplete and j not in setup.structure.derived
-    }
-    state = State.of(setup, np.random.default_rng(0))
-    for j, spec in specs.items():
-        if callable(table.fields[j].spec.method):
-            graphs[table.names[j]] = OwnRegression(state, j).with_gaps(state)
-            continue
-        equation = Equation(
-            j, Target(table.fields[j], spec, setup.priors), Sample(setup.structure.responses(j))
-        )
-        if analysis and roles.draws_outcome(j):
-            equation = analysis.equation(spec, setup.priors)
-        with pm.Model() as graphs[table.names[j]]:
-            latent = EquationGraph(state, equation).add_gaps(state)
-            if analysis and j in roles.covariates:
-                add_likelihood(state, analysis.likelihood(j), latent)
-    return graphs
 
 
 class EquationGraph:
@@ -114,30 +77,3 @@ def _arrays(state: State, equation: Equation) -> list[Any]:
         x.astype(float if x.dtype.kind == "f" else np.int64)
         for x in (design.matrix[:, : design.size], *response)
     ]
-
-
-def add_likelihood(state: State, likelihood: Likelihood, latent: Any) -> EquationGraph:
-    """Add the analysis's outcome, whose design at the covariate's gaps is interpolated from a table.
-
-    That is exact for levels, and for terms that are linear in a number, such as its products.
-    """
-    j, sample, setup = likelihood.j, likelihood.equation.sample, state.setup
-    assert sample
-    rows, at, places = np.intersect1d(state.gaps[j], sample.rows, return_indices=True)
-    grid = np.arange(float(setup.table.fields[j].n_levels))
-    if not len(grid):
-        seen, (low, high) = setup.landmarks(j, every=True), setup.features.codings[j].reach
-        steps = np.union1d(np.linspace(low, high, _GRID), [2 * low - high, 2 * high - low])
-        grid = np.union1d(seen[:: 1 + len(seen) // _GRID], steps.round(9) + 1e-10)
-    design, _, logs = likelihood.trial(state, rows, np.tile(grid, (len(rows), 1)))
-    table = np.vstack([design.matrix[:, : design.size], np.maximum(logs, _WALL)])
-    step = (latent[at, None] > grid[1:-1]).sum(axis=1)
-    left, right = (pt.as_tensor(table)[:, np.arange(len(rows)) * len(grid) + step + side] for side in (0, 1))
-    between = (
-        left + (right - left) * (latent[at] - pt.as_tensor(grid)[step]) / pt.as_tensor(np.diff(grid))[step]
-    )
-    if logs.any():
-        pm.Potential("outcome_domain", pt.minimum(between[-1], 0))
-    return EquationGraph(
-        state, likelihood.equation, "outcome_", edit=lambda m: pt.as_tensor(m)[:, places].set(between[:-1])
-    )

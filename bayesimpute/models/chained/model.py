@@ -85,13 +85,18 @@ class ChainedEquations(Model):
 
         With an `analysis`, as for `impute`, the graph of each of its covariates also holds its outcome.
         """
-        from bayesimpute.models.chained.graph import build
+        from bayesimpute.models.chained.build import build
 
-        return build(Setup.of(Table.from_frame(data, columns), self.priors, analysis), family)
+        setup = Setup.of(Table.from_frame(data, columns), self.priors, analysis)
+        return build(Assembly(setup, Run(1, 0, analysis=analysis, family=family)))
 
     def sample(self, table: Table, run: Run) -> Posterior:
         schedule = SCHEDULE if self.trees else LINEAR_SCHEDULE
-        if run.analysis or run.sampler == "pymc":
+        if (
+            run.analysis
+            or run.sampler == "pymc"
+            or any(f.spec.derive or f.spec.only_if for f in table.fields)
+        ):
             schedule = replace(schedule, warmup=SCHEDULE.warmup)
         with _blas().limit(limits=1):
             assembly = Assembly(Setup.of(table, self.priors, run.analysis), run)
@@ -119,7 +124,7 @@ class ChainedEquations(Model):
     def inference_groups(self, table: Table, posterior: Posterior, run: Run) -> dict[str, "xr.Dataset"]:
         assembly, shape = self._restore(table, posterior, run), posterior.cells.shape[:2]
         steps = assembly.restore(posterior, (0, 0))
-        equations = [part.equation for step in steps for part in step.conditionals[:1]]
+        equations = [step.equation for step in steps if step.conditionals]
         named = {name: array for name, array in named_state(steps).items() if array.size}
         labels, values = defaultdict[str, list[str]](list), defaultdict[str, list[float]](list)
         for at, draw in enumerate(np.ndindex(shape)):

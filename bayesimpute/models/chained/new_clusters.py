@@ -85,7 +85,7 @@ class Newcomers:
             rows, which = self.rows[used].astype(np.int32), self.which[used]
             for donors, height in zip(candidates, heights, strict=True):
                 state.features[self.feature, rows] = donors[which]
-                family, parameters, _ = step.conditionals[0].equation.predict(state, rows)
+                family, parameters, _ = step.equation.predict(state, rows)
                 height[:] = np.bincount(
                     which, family.logpdf(parameters, values[used]).clip(-1e30), len(height)
                 )

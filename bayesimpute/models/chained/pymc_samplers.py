@@ -91,8 +91,6 @@ class Samplers:
 class OwnEquation(Distribution):
     """``bi.Column(method=function)``. A number's parameters are its predictors, and whether they are new."""
 
-    title = "your own regression"
-
     def __init__(self, j: int, own: OwnRegression, samplers: Samplers) -> None:
         self.j, self.own, self.samplers = j, own, samplers
         self.walker: Walker | None = None

@@ -9,8 +9,7 @@ from bayesimpute.models.chained.analysis.columns import Columns, FormulaColumns,
 from bayesimpute.models.chained.analysis.scale import analysis_scale
 from bayesimpute.models.chained.design import FORMULA, PRODUCT, Design
 from bayesimpute.models.chained.equation import Equation, Sample
-from bayesimpute.models.chained.families.base import Arrays, Target, under
-from bayesimpute.models.chained.families.hazards import Hazards
+from bayesimpute.models.chained.families.base import Arrays, Named, Target, under
 from bayesimpute.models.chained.setup import Setup
 from bayesimpute.models.chained.spec import CURVATURE, Priors, Spec
 from bayesimpute.models.chained.state import State
@@ -58,9 +57,9 @@ class Analysis:
         ):  # if that is curved, or the spec's is, the noise was judged on another scale
             curved = max(self.scale[0].shape[1], spec.transformation.shape[1]) > 2 and spec.counts.sum() >= 50
             spec = spec._replace(transformation=self.scale[0], flexible_noise=spec.flexible_noise | curved)
-        return OutcomeEquation(
-            self, Target(self.field, spec.with_formula(self.columns.count), priors, self.family)
-        )
+        widths = {cause: clock.widths for cause, clock in self.clocks.items()}
+        target = Target(self.field, spec.with_formula(self.columns.count), priors, self.family, widths)
+        return OutcomeEquation(self, target)
 
     def likelihood(self, j: int) -> "Likelihood":
         """The outcome's model as covariate j sees it: without whatever would echo j's present fill."""
@@ -93,11 +92,8 @@ class OutcomeEquation(Equation):
     """Its design also holds the formula's terms. A gap in the outcome is integrated out."""
 
     def __init__(self, analysis: Analysis, target: Target) -> None:
-        values, family = analysis.setup.structure.responses(analysis.j), None
-        if analysis.clocks:
-            widths = {cause: clock.widths for cause, clock in analysis.clocks.items()}
-            values, family = np.zeros(len(values)), Hazards(target.spec, target.priors, widths)
-        super().__init__(analysis.j, target, Sample(values), family)
+        values = analysis.setup.structure.responses(analysis.j)
+        super().__init__(analysis.j, target, Sample(np.zeros(len(values)) if analysis.clocks else values))
         at = np.flatnonzero(target.spec.sources == FORMULA)
         self.analysis, self.terms = analysis, slice(at[0], at[-1] + 1) if len(at) else slice(0)
         if analysis.scale is not None:
@@ -115,6 +111,10 @@ class OutcomeEquation(Equation):
             return super().data(state)
         design = self.design(state, self.sample.rows)
         return design, self.family.response(design, self.analysis.present(state, self.sample.rows))
+
+    def labelled(self, setup: Setup) -> Named:
+        """None: the formula's terms are rotated, and the others are only departures from them."""
+        return iter(())
 
 
 class Likelihood(Factor):

@@ -3,11 +3,12 @@
 from bayesimpute.models.chained.families.base import Family, Target
 from bayesimpute.models.chained.families.counts import NegativeBinomial
 from bayesimpute.models.chained.families.cumulative import Cumulative
+from bayesimpute.models.chained.families.hazards import Hazards
 from bayesimpute.models.chained.families.hurdle import Hurdle
 from bayesimpute.models.chained.families.multinomial import Multinomial
 from bayesimpute.models.chained.families.normal import Normal
 
-FAMILIES: list[type[Family]] = [NegativeBinomial, Multinomial, Cumulative, Hurdle, Normal]
+FAMILIES: list[type[Family]] = [Hazards, NegativeBinomial, Multinomial, Cumulative, Hurdle, Normal]
 
 
 def family_for(target: Target) -> Family:

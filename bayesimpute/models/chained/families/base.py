@@ -1,7 +1,7 @@
 """What every family offers: a column's distribution given a design, with its sampler and its graph."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -27,6 +27,7 @@ class Target(NamedTuple):
     spec: Spec
     priors: Priors
     asked: str | None = None  # the family of the analysis, if this is its outcome
+    widths: Mapping[str, np.ndarray] = {}  # of a survival outcome's pieces of time, by the way of leaving
 
 
 class Distribution(ABC):
@@ -53,6 +54,8 @@ class Family(Distribution):
     """A distribution whose parameters follow from predictors. Its arrays are changed in place."""
 
     title: str  # for the notes
+    parts: tuple[str, ...] = ()  # the codes of the notes on its shape, such as "transformed"
+    plain = False  # whether it has `update_from_products`; see `normal_chain`
 
     @classmethod
     def of(cls, target: Target) -> Self | None:
@@ -81,6 +84,12 @@ class Family(Distribution):
 
         That adds the likelihood of a response or, if there is none, the coded values as latent variables.
         """
+
+    def update_from_products(
+        self, rng: Generator, products: np.ndarray, sources: np.ndarray, gaps: Design
+    ) -> None:
+        """What `update` does, from the features' cross products and the design of the gaps alone."""
+        raise TypeError(f"A {self.title} is not plain.")
 
     def labelled(self, labels: Labels) -> Named:
         """The parameters that mean something to a reader."""

@@ -12,9 +12,8 @@ from numpy.random import Generator
 from scipy.special import betainc, gammaln
 
 from bayesimpute.models.chained.design import Design
-from bayesimpute.models.chained.families.base import OPEN, Arrays, Family, Named, Target
+from bayesimpute.models.chained.families.base import OPEN, Arrays, Family, Target
 from bayesimpute.models.chained.families.log_rate import LogRate
-from bayesimpute.models.chained.spec import Labels
 from bayesimpute.numerics.compiler import kernel
 
 if TYPE_CHECKING:
@@ -90,10 +89,6 @@ class NegativeBinomial(Family):
             return pm.Deterministic(name, (counts - self.field.center) / self.field.scale, dims=dims)
 
         return variable
-
-    def labelled(self, labels: Labels) -> Named:
-        yield "coefficient", labels.coefficients(), self.rate.predictor.linear.coefficients[0]
-        yield "size", [labels.outcome], self.size
 
     def _ends(self, limits: np.ndarray) -> np.ndarray:
         """The least and the greatest count within coded limits."""

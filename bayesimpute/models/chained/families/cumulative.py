@@ -23,7 +23,7 @@ GAP_RATE = 0.25  # the gaps between cut points are exponential; the first cut is
 
 class Cumulative(Logit):
     def __init__(self, spec: Spec, priors: Priors) -> None:
-        super().__init__(len(spec.counts), spec.support)
+        super().__init__(spec)
         below = np.cumsum(spec.counts + 0.5)
         cuts = np.log(below[:-1] / (below[-1] - below[:-1]))
         self.predictor, self.cuts = Predictor(spec, priors.on_logs(), -cuts[0]), cuts - cuts[0]

@@ -1,15 +1,14 @@
 """Proportional hazards, with a baseline that is constant on each piece of a clock in each stratum."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.random import Generator
 
 from bayesimpute.models.chained.design import Design
-from bayesimpute.models.chained.families.base import OPEN, Arrays, Family, Named, under
+from bayesimpute.models.chained.families.base import OPEN, Arrays, Family, Target, under
 from bayesimpute.models.chained.families.log_rate import LogRate
-from bayesimpute.models.chained.spec import Labels, Priors, Spec
 
 if TYPE_CHECKING:
     from bayesimpute.models.chained.scope import Scope
@@ -18,16 +17,23 @@ BASELINE_PRIOR = 0.1  # shape and rate of a gamma
 
 
 class Hazards(Family):
-    """A hazard for each way of leaving. `widths` has each one's [stratum, piece] of time.
+    """A hazard for each way of leaving. `Target.widths` has each one's [stratum, piece] of time.
 
-    A row's value is a spell for each: whether it ended so, the slots of `widths` in which it starts and ends,
+    A row's value is a spell for each: whether it ended so, the pieces in which it starts and ends,
     and how far into them. Its parameters are the log hazard ratios.
     """
 
     title = "proportional hazards regression"
 
-    def __init__(self, spec: Spec, priors: Priors, widths: dict[str, np.ndarray]) -> None:
-        self.causes = {cause: (LogRate(spec, priors, 0.0), np.ones_like(w), w) for cause, w in widths.items()}
+    def __init__(self, target: Target) -> None:
+        spec, priors = target.spec, target.priors
+        self.causes = {
+            cause: (LogRate(spec, priors, 0.0), np.ones_like(w), w) for cause, w in target.widths.items()
+        }
+
+    @classmethod
+    def of(cls, target: Target) -> Self | None:
+        return cls(target) if target.widths else None
 
     def response(self, design: Design | None, values: np.ndarray) -> Arrays:
         """[cause, row] of endings, then [cause, (start, end), row] of slots and of times within them."""
@@ -85,11 +91,6 @@ class Hazards(Family):
             return pm.Potential(name, sum(each))
 
         return variable
-
-    def labelled(self, labels: Labels) -> Named:
-        for cause, (rate, *_) in self.causes.items():
-            named = labels._replace(outcome=f"{labels.outcome} ({cause})").coefficients()
-            yield "coefficient", named[1:], rate.predictor.linear.coefficients[0, 1:]
 
 
 def _cumulative(baseline: Any, widths: np.ndarray, slots: Any, within: Any) -> Any:

@@ -27,6 +27,10 @@ class Hurdle(Family):
         spec = target.spec
         self.masses, self.number = spec.masses, Normal(target)
         self.choice = (Cumulative if len(spec.counts) == 2 else Multinomial)(spec, target.priors)
+        masses = ("point_masses",) * bool(len(spec.masses)) + ("duplicates",) * bool(
+            len(spec.duplicate_fields)
+        )
+        self.parts = (*masses, *self.number.parts)
 
     @classmethod
     def of(cls, target: Target) -> Self | None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from bayesimpute.models.chained.design import Design
 from bayesimpute.models.chained.families.base import OPEN, Arrays, Distribution, Family
+from bayesimpute.models.chained.spec import Spec
 from bayesimpute.numerics.compiler import inner_kernel
 from bayesimpute.numerics.draws import categorical
 
@@ -40,6 +41,10 @@ class Levels(Distribution):
 
 
 class Logit(Levels, Family):
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(len(spec.counts), spec.support)
+        self.parts = ("few_values",) * self.numeric
+
     def response(self, design: Design, values: np.ndarray) -> Arrays:
         return (self.codes(values),)
 

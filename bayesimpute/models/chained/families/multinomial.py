@@ -23,7 +23,7 @@ class Multinomial(Logit):
     title = "multinomial logistic regression"
 
     def __init__(self, spec: Spec, priors: Priors) -> None:
-        super().__init__(len(spec.counts), spec.support)
+        super().__init__(spec)
         shares = (spec.counts + 0.5) / (spec.counts + 0.5).sum()
         intercepts = np.log(shares) - np.log(shares).mean()
         # Commoner levels get more of the trees.
@@ -31,7 +31,7 @@ class Multinomial(Logit):
 
     @classmethod
     def of(cls, target: Target) -> Self | None:
-        field, spec, priors, asked = target
+        field, spec, priors, asked, _ = target
         unordered = field.kind == "nominal" or (
             asked == "multinomial" and (field.levelled or len(spec.support))
         )

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from bayesimpute.models.chained.design import Design
 from bayesimpute.models.chained.families import noise as kernels
 from bayesimpute.models.chained.families.base import OPEN, Arrays, Family, Named, Target, under
+from bayesimpute.models.chained.families.products import draw_from_products
 from bayesimpute.models.chained.spec import Labels, transform
 from bayesimpute.models.chained.terms import Predictor
 from bayesimpute.models.chained.terms.forest import Forest, SplitPrior
@@ -25,7 +26,7 @@ class Normal(Family):
     """Its parameters are each cell's centre and precision, on the transformed scale."""
 
     def __init__(self, target: Target) -> None:
-        _, spec, priors, _ = target
+        spec, priors = target.spec, target.priors
         self.predictor, self.line = Predictor(spec, priors), spec.transformation
         self.flexible = bool(spec.flexible_noise)
         trees = (
@@ -36,7 +37,8 @@ class Normal(Family):
         self.forest = Forest.bare(int(trees) * self.flexible, 1.0)
         self.splits = SplitPrior(np.cumsum(spec.split_weights), spec.knots)
         self.plain = len(self.predictor.terms) == 1 and self.line.shape[1] == 2 and not self.flexible
-        self.title = "normal linear regression" if self.plain else "regression on a continuous scale"
+        self.title = "normal linear regression" if self.plain else "additive regression"
+        self.parts = ("transformed",) * (self.line.shape[1] > 2) + ("flexible_noise",) * self.flexible
         # Variance trees multiply, and could give a corner that has no data any spread at all.
         ends = self.line[0, [0, -1], None]
         self.reach = ends + REACH * (ends - ends[::-1]) if self.flexible and not target.asked else OPEN
@@ -58,6 +60,13 @@ class Normal(Family):
         kernels.update_noise(
             rng, matrix, self.settings, self.forest, self.splits, size, weights, residual, wide, scratch
         )
+
+    def update_from_products(
+        self, rng: Generator, products: np.ndarray, sources: np.ndarray, gaps: Design
+    ) -> None:
+        linear = self.predictor.linear
+        own = linear.prior, linear.coefficients[0], linear.local[0], linear.overall[0]
+        draw_from_products(rng, products, sources, gaps.matrix, self.line, *own, self.settings)
 
     def predict(self, design: Design) -> Arrays:
         centre, precision = np.empty((2, len(design.weights)), np.float32)

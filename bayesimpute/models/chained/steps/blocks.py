@@ -5,7 +5,8 @@ row one-at-a-time draws barely move them. The same goes for a whole panel of cor
 disagreements between the equations also add up to a drift.
 
 A set of columns that is found to stick gets *reduced equations*, from which it is proposed as
-p(a | rest) p(b | a, rest) p(c | a, b, rest). Each row accepts that by the ratio of its steps' factors.
+p(a | rest) p(b | a, rest) p(c | a, b, rest). Each row accepts that by the ratio of its steps' factors:
+first the constraints, after which derived columns can be computed, and then the analysis's likelihood.
 """
 
 from collections import defaultdict
@@ -25,32 +26,25 @@ Fields = tuple[int, ...]
 MOST_SET_EQUATIONS, MOST_PATTERN_EQUATIONS = 16, 40
 _SMALL_BLOCK = 4  # larger ones are whole patterns of gaps, such as a lab panel, that several rows share
 _SHARED_BY = 3
-_HEAD_START = 12
+_WARMUP = 12  # updates of a new equation
 
 
 class Block(NamedTuple):
     rows: np.ndarray
     places: list[np.ndarray]  # of those rows among each field's gaps
     equations: list[Regression]
-    factors: list[tuple[int, Factor]]  # each with its field
+    stages: list[list[tuple[int, Factor]]]  # its constraints, then its likelihood, each with its field
+    derived: list[Step]  # the columns that are computed from its own
 
 
 class Blocks:
     """One chain's blocks. `reduced(field, left out, completed)` makes an equation for one."""
 
-    def __init__(
-        self, state: State, steps: list[Step], reduced: Callable[[int, list[int], bool], Equation]
-    ) -> None:
+    def __init__(self, steps: list[Step], reduced: Callable[[int, list[int], bool], Equation]) -> None:
         self.steps, self.reduced = {step.j: step for step in steps}, reduced
-        self.free = {
-            j: step
-            for j, step in self.steps.items()
-            if len(step.conditionals) == 1
-            and state.leaders(j) is None
-            and not callable(state.table.fields[j].spec.method)
-        }
+        self.free = {step.j: step for step in steps if step.blockable}
         self.blocks: dict[Fields, Block] = {}
-        self.equations: dict[tuple[Fields, bool], Equation] = {}  # by (field, *those left out), and completed
+        self.equations: dict[tuple[int, frozenset[int]], Equation] = {}  # by field, and those left out
         self.followers: list[Step] = []  # they read a moved field, and nothing may see them out of date
 
     def fields(self) -> set[int]:
@@ -59,19 +53,17 @@ class Blocks:
     def move(self, rng: Generator, state: State) -> None:
         for reduced in self.equations.values():
             reduced.update(rng, state)
-        for fields, (rows, places, equations, factors) in self.blocks.items():
-            before = (
-                {j: state.fills(j)[0][at] for j, at in zip(fields, places, strict=True)} if factors else {}
-            )
-            height = _log_weights(state, rows, factors)
+        for fields, (rows, places, equations, stages, derived) in self.blocks.items():
+            before = [state.fills(j)[0][at] for j, at in zip(fields, places, strict=True)]
+            present = [_log_weights(state, rows, factors) for factors in stages]
             for j, at, equation in zip(fields, places, equations, strict=True):
-                _redraw(rng, state, self.steps[j], equation, at)
-            if factors:
-                refused = _log_weights(state, rows, factors) < height - rng.standard_exponential(len(rows))
-                for j, at in zip(fields, places, strict=True):
-                    state.put(j, before[j][refused], at[refused])
-        for step in self.followers:
-            step.fill(state, fresh_noise(rng, len(state.gaps[step.j])))
+                self.steps[j].propose(rng, state, equation, at)
+            for factors, logs in zip(stages, present, strict=True):
+                refused = _log_weights(state, rows, factors) < logs - rng.standard_exponential(len(rows))
+                for j, at, values in zip(fields, places, before, strict=True):
+                    state.put(j, values[refused], at[refused])
+                refill(rng, state, derived)
+        refill(rng, state, self.followers)
 
     def search(self, rng: Generator, state: State) -> None:
         """Add the sets of columns that stick, the most harmful first, as far as the budget allows."""
@@ -85,10 +77,9 @@ class Blocks:
             if 1 < len(stuck) <= _SMALL_BLOCK:
                 sets[tuple(j for j in pattern if j in stuck)].append(sum(stuck.values()))
         shared = {pattern: harms for pattern, harms in patterns.items() if len(harms) >= _SHARED_BY}
-        for found, budget in [(shared, MOST_PATTERN_EQUATIONS), (sets, MOST_SET_EQUATIONS)]:
-            for harm, fields in sorted(
-                ((sum(harms), fields) for fields, harms in found.items()), reverse=True
-            ):
+        for harms, budget in [(shared, MOST_PATTERN_EQUATIONS), (sets, MOST_SET_EQUATIONS)]:
+            totals = [(sum(own), fields) for fields, own in harms.items()]
+            for harm, fields in sorted(totals, reverse=True):
                 if harm > 0.1:
                     self._add(rng, state, fields, budget)
         self.blocks = dict(sorted(self.blocks.items(), key=lambda item: len(item[0])))
@@ -101,40 +92,36 @@ class Blocks:
         likelihood = [(j, factor) for j in fields for factor in self.steps[j].likelihood][:1]
         hidden = state.setup.roles.hidden if likelihood else set()
         fields = tuple(j for j in fields if j not in hidden)
-        keys = [(fields[at:], bool(likelihood)) for at in range(len(fields))]
-        last = self.steps[fields[-1]]
-        own = [last.conditionals[0].equation] if bool(last.likelihood) == bool(likelihood) else []
+        following, last = state.structure.following(fields), self.steps[fields[-1]]
+        keys = [(j, frozenset({*fields[at + 1 :], *hidden, *following})) for at, j in enumerate(fields)]
+        # The last field's own equation will do, unless it reads what the proposal must not.
+        own = [] if following or bool(last.likelihood) != bool(likelihood) else [last.equation]
         keys = keys[: len(keys) - len(own)]
         if len(fields) < 2 or len({*self.equations, *keys}) > budget:
             return
-        for key in (key for key in keys if key not in self.equations):
-            (j, *left_out), completed = key
-            self.equations[key] = self.reduced(j, [*left_out, *hidden], completed)
-            for _ in range(_HEAD_START):
-                self.equations[key].update(rng, state)
+        for j, left_out in (key for key in keys if key not in self.equations):
+            self.equations[j, left_out] = equation = self.reduced(j, list(left_out), bool(likelihood))
+            for _ in range(_WARMUP):
+                equation.update(rng, state)
         rows = reduce(np.intersect1d, (state.gaps[j] for j in fields))
+        constraints = [(j, factor) for j in fields for factor in self.steps[j].constraints]
         self.blocks[fields] = Block(
             rows,
             [np.searchsorted(state.gaps[j], rows) for j in fields],
             [*(self.equations[key] for key in keys), *own],
-            [*((j, factor) for j in fields for factor in self.steps[j].constraints), *likelihood],
+            [factors for factors in (constraints, likelihood) if factors],
+            [step for j, step in self.steps.items() if j in following and not step.conditionals],
         )
+
+
+def refill(rng: Generator, state: State, steps: list[Step]) -> None:
+    for step in steps:
+        step.fill(state, fresh_noise(rng, len(state.gaps[step.j])))
 
 
 def _log_weights(state: State, rows: np.ndarray, factors: list[tuple[int, Factor]]) -> Any:
     """Of the rows as they are now filled."""
     return sum(factor.log_weights(state, rows, state.column(j)[rows, None])[:, 0] for j, factor in factors)
-
-
-def _redraw(rng: Generator, state: State, step: Step, equation: Regression, at: Any) -> None:
-    """Draw some of a step's gaps from an equation alone, but for those that the step settles."""
-    (values, expected), rows = state.fills(step.j), state.gaps[step.j][at]
-    before = values.copy() if step.settlers else values
-    values[at], means = equation.predict(state, rows).draw(fresh_noise(rng, len(rows)))
-    expected[at] = means.reshape(len(rows), -1)
-    for settle in step.settlers:
-        settle(state, before)
-    state.put(step.j, *((values,) if step.settlers else (values[at], at)))
 
 
 def _stuck_cells(rng: Generator, state: State, steps: dict[int, Step]) -> dict[int, dict[int, float]]:
@@ -151,7 +138,7 @@ def _stuck_cells(rng: Generator, state: State, steps: dict[int, Step]) -> dict[i
             state.put(j, rng.permutation(cells) if shuffled else cells)
         for sweep in range(4):
             for step in steps.values():
-                _redraw(noise, state, step, step.conditionals[0].equation, EVERY_GAP)
+                step.propose(noise, state, step.equation, EVERY_GAP)
             if sweep in (0, 3):
                 paths.append(state.cells.astype(np.float32))
     state.put_all(start)

@@ -8,19 +8,21 @@ draw candidates ever closer to it.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
 from bayesimpute.models.chained.equation import Regression
-from bayesimpute.models.chained.families.base import NOISE_ROWS, Arrays, Predictive, under
+from bayesimpute.models.chained.families.base import NOISE_ROWS, Arrays, Predictive, fresh_noise, under
 from bayesimpute.models.chained.families.levels import nearest, within
 from bayesimpute.models.chained.state import EVERY_GAP, State
 from bayesimpute.models.chained.steps.candidates import resample, spread_noise, turn_away
 
 CANDIDATES = 6  # the present value among them
 _MOST_ENUMERATED = 24  # levels
+_RESTART_ROUNDS = 4
 _BATCH = 4000  # gaps
 _TUNED_UNTIL = 20  # updates
 _STICKY = 0.5  # the mean chance of keeping the present value, above which a finer round is added
@@ -45,28 +47,37 @@ class Factor(ABC):
         return {}
 
 
+@dataclass
 class Conditional:
-    """The distribution of field j's gaps, or of those that `where` marks. With a `grid`, they lie on it."""
+    """The distribution of some or all of field j's gaps."""
 
-    def __init__(
-        self,
-        j: int,
-        equation: Regression,
-        factors: Sequence[Factor] = (),
-        grid: np.ndarray | None = None,
-        where: Callable[[State], np.ndarray] | None = None,
-    ) -> None:
-        self.j, self.equation, self.factors, self.grid, self.where = j, equation, factors, grid, where
-        self.rounds, self.updates = np.full(1, 2.0), 0  # a running mean of the finer rounds that it takes
+    j: int
+    equation: Regression
+    factors: Sequence[Factor] = ()
+    grid: np.ndarray | None = None  # the only values that they may take
+    placeholder: float | None = None  # a present value that is no draw, such as `otherwise`
+    where: Callable[[State], np.ndarray] | None = None  # marks its gaps
+    rounds: np.ndarray = field(
+        default_factory=lambda: np.full(1, 2.0)
+    )  # the finer ones that it takes, on average
+    updates: int = 0
 
     def draw(self, state: State, rows: np.ndarray, present: np.ndarray, noise: np.ndarray) -> Arrays:
         """New values for some gaps, and their expectations."""
         own = self.equation.predict(state, rows)
         if not self.factors:
             values, expected = own.draw(noise)
-            return self._on_grid(values), expected
+            return self.on_grid(values), expected
         fresh, places = _noise(noise[2], 0), np.arange(len(rows))
         candidates, shares, whole = _afar(own, present, fresh)
+        if self.placeholder is not None and not whole:
+            # Such gaps have no present value. They start from their equation, and take rounds to forget that.
+            candidates[:, 0] = np.where(present == self.placeholder, own.draw(noise)[0], present)
+            shares[present == self.placeholder, 0] = 0
+            for stream in range(1, 1 + _RESTART_ROUNDS):
+                chosen, _ = self._choose(state, rows, candidates, shares, fresh, turn=False)
+                fresh = _noise(noise[2], _MOST_ROUNDS + stream)
+                candidates, shares, _ = _afar(own, candidates[places, np.maximum(chosen, 0)], fresh)
         chosen, sticky = self._choose(state, rows, candidates, shares, fresh, turn=not whole)
         if (lost := chosen < 0).any():
             candidates[lost, 0] = self._rescue(state, rows, own.draw(noise)[0])[lost]
@@ -97,7 +108,7 @@ class Conditional:
 
         The candidates are moved onto the grid, and their `logs` become their chances.
         """
-        candidates[:] = self._on_grid(candidates)
+        candidates[:] = self.on_grid(candidates)
         logs += (weights := self._log_weights(state, rows, candidates))
         chosen, uniform = (
             np.empty(len(rows), np.intp),
@@ -117,7 +128,7 @@ class Conditional:
             return weights
         return np.column_stack([np.bincount(leaders, column)[leaders] for column in weights.T])
 
-    def _on_grid(self, values: np.ndarray) -> np.ndarray:
+    def on_grid(self, values: np.ndarray) -> np.ndarray:
         return values if self.grid is None else self.grid[nearest(self.grid, values)]
 
     def _rescue(self, state: State, rows: np.ndarray, drawn: np.ndarray) -> np.ndarray:
@@ -125,25 +136,23 @@ class Conditional:
         landmarks = state.setup.landmarks(self.j)
         allowed = self._log_weights(state, rows, np.tile(landmarks, (len(rows), 1))) > -np.inf
         best = np.where(allowed, np.abs(landmarks - drawn[:, None]), np.inf).argmin(axis=1)
-        return np.where(allowed.any(axis=1), landmarks[best], self._on_grid(drawn))
+        return np.where(allowed.any(axis=1), landmarks[best], self.on_grid(drawn))
 
 
+@dataclass
 class Step:
-    """How field j's gaps are filled. A later conditional takes over the gaps that it marks.
+    """How field j's gaps are filled. A later conditional takes over the gaps that it marks."""
 
-    `constraints` and `likelihood` are the conditionals' factors. A derived field has only a settler.
-    """
+    j: int
+    conditionals: Sequence[Conditional]  # none for a derived field
+    settlers: Sequence[Settler] = ()
+    constraints: Sequence[Factor] = ()  # with `likelihood`, the conditionals' factors
+    likelihood: Sequence[Factor] = ()
+    blockable: bool = False  # whether a block update may propose its gaps
 
-    def __init__(
-        self,
-        j: int,
-        conditionals: Sequence[Conditional],
-        settlers: Sequence[Settler] = (),
-        constraints: Sequence[Factor] = (),
-        likelihood: Sequence[Factor] = (),
-    ) -> None:
-        self.j, self.conditionals, self.settlers = j, conditionals, settlers
-        self.constraints, self.likelihood = constraints, likelihood
+    @property
+    def equation(self) -> Regression:
+        return self.conditionals[0].equation
 
     def update(self, rng: Generator, state: State) -> None:
         """Draw the parameters, given the fitted table's present fill."""
@@ -168,6 +177,16 @@ class Step:
         for settle in self.settlers:
             settle(state, before)
         state.put(j, values)
+
+    def propose(self, rng: Generator, state: State, equation: Regression, at: Any) -> None:
+        """Draw some gaps from an equation alone, with no regard to the factors."""
+        (values, expected), rows = state.fills(self.j), state.gaps[self.j][at]
+        before = values.copy() if self.settlers else values
+        drawn, means = equation.predict(state, rows).draw(fresh_noise(rng, len(rows)))
+        values[at], expected[at] = self.conditionals[0].on_grid(drawn), means.reshape(len(rows), -1)
+        for settle in self.settlers:
+            settle(state, before)
+        state.put(self.j, values[changed := EVERY_GAP if self.settlers else at], changed)
 
     def state(self) -> dict[str, np.ndarray]:
         """Every parameter, by name. Writing into them sets it."""

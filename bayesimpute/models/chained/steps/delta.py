@@ -80,8 +80,8 @@ class Deltas:
     def _shift(self, state: State, j: int, size: np.ndarray, chosen: np.ndarray, uniform: np.ndarray) -> None:
         field, dependents = state.table.fields[j], self.dependents[j]
         values, expected = state.fills(j)
-        for _, at in dependents.equations(state):
-            chosen[at] = False
+        for k in dependents.solved:  # an observed derived number leaves its sources no room
+            chosen &= ~state.structure.answered(k, state.table.values[k, state.gaps[j]])
         was, had, met = values.copy(), expected.copy(), dependents.agree(state, state.gaps[j])
         if field.levelled:
             values[chosen], expected[chosen] = _tilted(was[chosen], had[chosen], size, uniform[chosen])

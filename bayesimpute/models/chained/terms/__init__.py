@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from bayesimpute.models.chained.design import Design
 from bayesimpute.models.chained.spec import Priors, Spec
-from bayesimpute.models.chained.terms.base import Term
+from bayesimpute.models.chained.terms.base import NO_CORRECTION, Term
 from bayesimpute.models.chained.terms.linear import Linear
 from bayesimpute.models.chained.terms.random_effects import RandomEffects
 from bayesimpute.models.chained.terms.trees import Trees
@@ -16,7 +16,7 @@ from bayesimpute.models.chained.terms.trees import Trees
 if TYPE_CHECKING:
     from bayesimpute.models.chained.scope import Scope
 
-TERMS: list[type[Term]] = [RandomEffects, Trees]  # drawn in this order, after the linear term
+TERMS: list[type[Term]] = [RandomEffects, Trees]
 
 
 class Predictor:
@@ -26,7 +26,8 @@ class Predictor:
         shares = np.array(shares)
         self.linear = Linear.of(spec, priors, shares)
         self.linear.coefficients[:, 0] = intercepts
-        self.terms = [self.linear, *filter(None, (kind.of(spec, priors, shares) for kind in TERMS))]
+        others = filter(None, (kind.of(spec, priors, shares) for kind in TERMS))
+        self.terms = [self.linear, *sorted(others, key=lambda term: not term.collapses)]
 
     def evaluate(self, out: np.ndarray, design: Design, k: int = 0) -> np.ndarray:
         """Write output k at each row, padding included, to `out`."""
@@ -39,6 +40,14 @@ class Predictor:
         """One Gibbs scan of output k, given the design's weights and residual."""
         for term in self.terms:
             term.update(rng, design, k, self)
+
+    def intercept(self, k: int) -> tuple[np.ndarray, float]:
+        """A view of output k's intercept, which any term may move along with it, and its prior precision."""
+        return self.linear.coefficients[k, :1], self.linear.prior.slabs[0] ** -2
+
+    def correction(self, design: Design, k: int) -> np.ndarray:
+        """What the next term adds to the linear term's normal equations; see `Term.integrate_out`."""
+        return self.terms[1].integrate_out(design, k) if len(self.terms) > 1 else NO_CORRECTION
 
     def state(self) -> dict[str, np.ndarray]:
         return {f"{term.name}/{name}": array for term in self.terms for name, array in term.state().items()}

@@ -26,6 +26,7 @@ class Term(ABC):
 
     name: ClassVar[str]
     coefficients: np.ndarray  # what its value is linear in
+    collapses = False  # whether it has `integrate_out`
 
     @classmethod
     @abstractmethod
@@ -49,7 +50,7 @@ class Term(ABC):
         """State the prior and bind each array. Returns a design matrix's value, [row] or [row, output]."""
 
     def integrate_out(self, design: Design, k: int) -> np.ndarray:
-        """The term that is drawn right after the linear one may take itself out of its normal equations.
+        """Take itself out of the linear term's normal equations. It is then drawn right after that.
 
         Returns what to add to X'WX, with what to add to X'Wr as a last column.
         """

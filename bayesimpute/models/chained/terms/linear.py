@@ -13,7 +13,7 @@ from numpy.random import Generator
 
 from bayesimpute.models.chained.design import ZERO, Design
 from bayesimpute.models.chained.spec import SPARSE, UNSHRUNK, Priors, Spec
-from bayesimpute.models.chained.terms.base import NO_CORRECTION, Term
+from bayesimpute.models.chained.terms.base import Term
 from bayesimpute.numerics.compiler import inner_kernel, kernel, vector_kernel
 from bayesimpute.numerics.linalg import cholesky, solve_lower, solve_upper
 from bayesimpute.numerics.variances import half_cauchy_variance
@@ -50,7 +50,7 @@ class Linear(Term):
         _add(design.matrix, self.coefficients[k], out)
 
     def update(self, rng: Generator, design: Design, k: int, predictor: "Predictor") -> None:
-        correction = predictor.terms[1].integrate_out(design, k) if predictor.terms[1:] else NO_CORRECTION
+        correction = predictor.correction(design, k)
         _update(
             rng, *design[:3], correction, self.prior, self.coefficients[k], self.local[k], self.overall[k]
         )

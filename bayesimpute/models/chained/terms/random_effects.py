@@ -25,7 +25,7 @@ class RandomEffects(Term):
     name = "random_effects"
 
     def __init__(self, spec: Spec, width: float, outputs: int) -> None:
-        self.first, self.clustered = len(spec.groups), bool(spec.clustered)  # the design row of its codes
+        self.first, self.collapses = len(spec.groups), bool(spec.clustered)  # the design row of its codes
         self.width, self.starts = width, np.cumsum([0, *spec.factor_levels])
         self.coefficients = np.zeros((outputs, self.starts[-1]))  # factor after factor
         self.variances = np.full((outputs, len(spec.factor_levels)), 0.1)
@@ -43,7 +43,7 @@ class RandomEffects(Term):
 
     def integrate_out(self, design: Design, k: int) -> np.ndarray:
         """Given the clusters' effects, a term that is constant within a cluster could hardly move."""
-        if not self.clustered:
+        if not self.collapses:
             return NO_CORRECTION
         return _correction(
             *design[:3], self.first, self.coefficients[k, : self.starts[1]], self.variances[k, 0]

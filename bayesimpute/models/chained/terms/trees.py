@@ -55,9 +55,8 @@ class Trees(Term):
 
     def update(self, rng: Generator, design: Design, k: int, predictor: "Predictor") -> None:
         if forest := self._forest(k):
-            scale, linear = (self.variances[k], self.limits[k]), predictor.linear
-            intercept = linear.coefficients[k], linear.prior.slabs[0] ** -2
-            _update(rng, *design[:3], design.scratch, forest, self.prior, *scale, *intercept)
+            scale = self.variances[k], self.limits[k]
+            _update(rng, *design[:3], design.scratch, forest, self.prior, *scale, *predictor.intercept(k))
 
     def start(self, variance: float) -> None:
         """Trees that start larger than the noise cancel each other, and take long to shrink."""

@@ -105,6 +105,12 @@ PLAIN = {
     "tumours": lambda r: r.choice(["Complete response", "Partial response", "No response"], N),
     "bus routes": lambda r: r.choice(["A", "12", "99"], N),
     "doses": lambda r: r.choice([1, 2, 4, 8], N),
+    "a count that skips 7": lambda r: np.repeat(
+        [0, 1, 2, 3, 4, 5, 6, 8, 9], [35, 80, 75, 57, 28, 11, 11, 2, 1]
+    ),
+    "a count that skips 8": lambda r: np.repeat(
+        [0, 1, 2, 3, 4, 5, 6, 7, 9], [57, 80, 70, 40, 19, 12, 10, 11, 1]
+    ),
     "siblings": lambda r: np.repeat([0, 1, 2, 3, 4, 5, 8], [200, 60, 10, 9, 9, 5, 7]),
     "cylinders": lambda r: r.choice([3, 4, 5, 6, 8], N),
     "days a week": lambda r: r.choice([0, 1, 2, 3, 7], N),
@@ -274,3 +280,8 @@ def test_fitted_estimators_hold_nothing_carried(kind, rng):
         )
         assert list(fitted.fit(data).transform(data)["name"]) == secrets
     assert b"secret" not in pickle.dumps(fitted)
+
+
+def test_a_level_that_merges_unknown_with_an_answer_is_a_category():
+    data = pd.DataFrame({"savings": ["little", "much", "unknown_or_no_account", None] * 10})
+    assert Table.from_frame(data).fields[0].n_levels == 3

@@ -37,7 +37,7 @@ INAPPLICABLE = (
 # A code may come before the words, as in "9. Refused", and more words after them.
 _GAP_WORD = re.compile(
     r"(-?\d+[)\].:= ]+)?((system|user|item|question|respondent|patient) )?"
-    rf"({WITHHELD}|{UNEXPLAINED}|{INAPPLICABLE})( (to|or) .*| ?[/(,].*)?\.?"
+    rf"({WITHHELD}|{UNEXPLAINED}|{INAPPLICABLE})( to .*| ?[/(,].*)?\.?"
 )
 # Beside these, the words are outcomes, as "not given" is beside "given".
 _OUTCOMES = {"declined": "approved accepted improved", "refused": "accepted granted", "missing": "present"}
@@ -91,9 +91,10 @@ def _stands_apart(rest: np.ndarray, counts: np.ndarray, codes: np.ndarray, rows:
         return bool(abs(rest[0]) <= 1 and codes[0] >= (7 if below else 99))
     if codes[0] < 10 and not below:
         # 8 and 9 are codes only after a short scale that stops dead: 1, 2, 4, 8 are doses, and 7 is a week.
+        # A count's tail tapers, and skips one value by chance far more often than three.
         scale = rest[0] in (0, 1) and np.array_equal(rest, rest[0] + np.arange(len(rest)))
-        stops = counts[-1] >= max(2 * _COMMON, counts[-2] / 4, 0.02 * counts.sum())
-        stops |= codes[-1] == 9 and rows >= max(_COMMON, 2 * counts[-1])
+        stops = counts[-1] >= max(2 * _COMMON, counts[-2] / 4, 0.02 * counts.sum(), counts.max() / gap**2)
+        stops |= codes[-1] == 9 and rows >= max(_COMMON * len(codes), 2 * counts[-1])
         return bool(scale and stops and gap > {9: 1, 8: 2}.get(codes[-1], np.inf))
     empty = gap / np.diff(rest[-6:]).max() - 1
     if empty < 1:
@@ -150,8 +151,8 @@ def plain_words(label: str) -> str:
 
 def is_gap_word(label: str) -> bool:
     """Whether words stand in place of a value, for whatever reason."""
-    words = plain_words(label)
-    return bool(_MARKS.fullmatch(words) or _GAP_WORD.fullmatch(words))
+    choices = plain_words(label).split(" or ")  # "unknown or no account" is a category
+    return all(_MARKS.fullmatch(words) or _GAP_WORD.fullmatch(words) for words in choices)
 
 
 def _opposites(word: str) -> list[str]:

@@ -170,3 +170,14 @@ def test_a_polars_table_keeps_its_dtypes():
     data = pl.DataFrame([["low", "high", "low", None], [1, None, 3, 8], [None, 2, 4, 9]], schema)
     filled = bi.classic.RoughImputer().fit_transform(data)
     assert filled.schema == data.schema and filled.row(3)[0] == "low" and filled["count"][0] == 4
+
+
+@each(IMPUTERS)
+def test_a_serial_number_never_predicts(estimator):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"size": np.sort(rng.normal(size=80)), "noise": rng.normal(size=80)})
+    table.loc[::4, "size"] = np.nan
+    y = rng.integers(2, size=80)
+    numbered = clone(estimator).fit_transform(table.assign(id=np.arange(80)), y)
+    pd.testing.assert_frame_equal(numbered.drop(columns="id"), clone(estimator).fit_transform(table, y))
+    assert numbered["id"].tolist() == list(range(80))

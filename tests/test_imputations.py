@@ -178,6 +178,7 @@ def test_the_suggested_analysis_keeps_its_family():
 @pytest.mark.parametrize(
     ("model", "expected"),
     [
+        (bi.ChainedEquations(trees=0), {("x", "visited"), ("x", "family"), ("full", "normal_scores")}),
         (bi.BIIG(), {("x", "visited"), ("full", "equation")}),
         (bi.NaiveBayes(), {(None, "equation"), ("full", "point_masses")}),
         (bi.Mixture(), {(None, "equation"), ("full", "point_masses")}),

@@ -19,6 +19,7 @@ from sklearn.utils.validation import (
 )
 
 from bayesimpute.table import Column, Table, frames
+from bayesimpute.table.identifiers import is_identifier
 
 _MOST_CLASSES = 20
 
@@ -78,11 +79,19 @@ class TableEstimator(BaseEstimator):
         labels = np.asarray(y)
         return labels if labels.ndim == 1 else column_or_1d(labels, warn=True)
 
+    def _measures(self, column: pd.Series) -> bool:
+        """Whether a column holds numbers, other than a table's serial numbers."""
+        if column.dtype.kind not in "fiu":
+            return False
+        known = column.dropna().to_numpy(float)
+        whole = self._named and len(known) > 0 and (known == np.rint(known)).all()
+        return not (whole and is_identifier(column.name, known, not column.hasnans))
+
     def _learn_columns(self, X: Any) -> Table:
         """The training table, with its numbers left in their own units so that fills are exact."""
         frame, self._named = self._frame(X, reset=True), frames.is_frame(X)
         # Like scikit-learn's own imputers, these take every value as it stands.
-        kinds = {name: "continuous" if dtype.kind in "fiu" else None for name, dtype in frame.dtypes.items()}
+        kinds = {name: "continuous" if self._measures(column) else None for name, column in frame.items()}
         table = Table.from_frame(frame, {name: Column(kind=kind, real=True) for name, kind in kinds.items()})
         table = table.without_carried()
         fields = tuple(replace(field, center=0.0, scale=1.0) for field in table.fields)

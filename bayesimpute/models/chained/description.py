@@ -31,9 +31,10 @@ def decisions(assembly: Assembly, blocked: np.ndarray) -> Iterator[Note]:
     """Every choice that was made for the user. `blocked` marks the fields that had block updates."""
     setup, table, roles = assembly.setup, assembly.setup.table, assembly.setup.roles
     yield from setup.structure.notes
+    places = {j: k for k, j in enumerate((j for j in setup.order.tolist() if j in table.incomplete), 1)}
     weighed = any(j in table.incomplete for j in roles.covariates)
     for j, (field, coding) in enumerate(zip(table.fields, setup.features.codings, strict=True)):
-        said = {}
+        said = {"visited": f"step {places[j]} of {len(places)} in a sweep"} if j in places else {}
         if j in table.incomplete and j not in setup.structure.derived and not callable(field.spec.method):
             yield from _choices(setup, assembly.equation(j))
         if j in table.incomplete and (grid := assembly.grid(j)) is not None:

@@ -57,9 +57,7 @@ class Conditional:
     grid: np.ndarray | None = None  # the only values that they may take
     placeholder: float | None = None  # a present value that is no draw, such as `otherwise`
     where: Callable[[State], np.ndarray] | None = None  # marks its gaps
-    rounds: np.ndarray = field(
-        default_factory=lambda: np.full(1, 2.0)
-    )  # the finer ones that it takes, on average
+    rounds: np.ndarray = field(default_factory=lambda: np.full(1, 2.0))  # the mean number of finer ones
     updates: int = 0
 
     def draw(self, state: State, rows: np.ndarray, present: np.ndarray, noise: np.ndarray) -> Arrays:
@@ -110,10 +108,8 @@ class Conditional:
         """
         candidates[:] = self.on_grid(candidates)
         logs += (weights := self._log_weights(state, rows, candidates))
-        chosen, uniform = (
-            np.empty(len(rows), np.intp),
-            noise[2, :, 0].copy(),
-        )  # the present value needs no noise
+        # The present value needs no noise, so its share of that makes the choice.
+        chosen, uniform = np.empty(len(rows), np.intp), noise[2, :, 0].copy()
         resample(logs, uniform, chosen)
         if turn:
             turn_away(candidates, logs, uniform, chosen)

@@ -68,7 +68,30 @@ def plain_seconds() -> float:
     return time.process_time() - start
 
 
-CASES = (near_identity, typing_error, silent_site, split_clusters, plain_seconds)
+def wide_seconds() -> float:
+    """CPU seconds for 2,000 x 600, with gaps in three columns."""
+    rng = np.random.RandomState(0)
+    values = rng.normal(size=(2000, 600)) + rng.normal(size=(2000, 1))
+    values[:, :3][rng.uniform(size=(2000, 3)) < 0.2] = np.nan
+    start = time.process_time()
+    _impute(pd.DataFrame(values).add_prefix("v"), 0, max_sweeps=30)
+    return time.process_time() - start
+
+
+def many_levels_error() -> float:
+    """The point error, over the noise, of a column that depends on a factor of 300 levels in 1,500 rows."""
+    rng = np.random.RandomState(0)
+    site, hidden = rng.randint(300, size=1500), rng.uniform(size=1500) < 0.3
+    truth = rng.normal(size=300)[site] + rng.normal(size=1500)
+    data = pd.DataFrame({"site": pd.Categorical(site), "y": np.where(hidden, np.nan, truth)})
+    guess = np.mean([table["y"] for table in _impute(data, 0)], axis=0)
+    return float(np.sqrt(np.mean((guess - truth)[hidden] ** 2)))
+
+
+CASES = (
+    *(near_identity, typing_error, silent_site, split_clusters, many_levels_error),
+    *(plain_seconds, wide_seconds),
+)
 
 
 def run() -> pd.Series:

@@ -52,6 +52,9 @@ SWITCHES = {
     "nothing": Switch({}, stress.CASES),
     "nothing, other seeds": Switch({}, stress.CASES, seeds=1000),
     "unshrunk main effects": Switch({"pilot.choices.ROWS_A_TERM": np.inf}),
+    "unshrunk clear terms": Switch(
+        {"pilot.screening.clear_terms": always(False)}, (stress.interaction_bias,)
+    ),
     "block updates": Switch({"steps.blocks.Blocks.search": always(None)}),
     "few values as ordinal": Switch({"pilot.choices.MOST_VALUES": 0}),
     "point masses": Switch({"pilot.shapes.point_masses": always(np.empty(0))}),
@@ -60,7 +63,7 @@ SWITCHES = {
     "random intercepts": Switch({"features.MOST_DUMMIES": 1000}, (stress.many_levels_error,)),
     "screening": Switch({"pilot.choices.MOST_TERMS": 2000}, (stress.wide_seconds,)),
     "products": Switch({"pilot.screening.best_products": always(np.empty((0, 2), int))}),
-    "products with a square": Switch({"pilot.screening.MOST_BENT": 0}),
+    "products with a square": Switch({"pilot.screening.MOST_BENT": 0}, (stress.interaction_bias,)),
     "similar rows": Switch({"pilot.screening.explains": always(False)}),
     "duplicate records": Switch({"pilot.screening.duplicates_recur": always(False)}),
     "flexible noise": Switch({"pilot.choices._shaped": with_normal_noise}),
@@ -73,6 +76,10 @@ SWITCHES = {
     "clip of stray values": Switch(
         {"families.normal.STRAY": np.inf, "pilot.choices.usual_range": always((-np.inf, np.inf))},
         (stress.typing_error,),
+    ),
+    "clip of products": Switch(
+        dict.fromkeys(["design.PRODUCT_LIMIT", "pilot.screening.PRODUCT_LIMIT"], np.float32(np.inf)),
+        (stress.interaction_bias,),
     ),
     "clip of draws": Switch({"families.normal.REACH": 1e6}),
     "clip of fed-back values": Switch({"features.MARGIN": 1e6}, (stress.near_identity,)),

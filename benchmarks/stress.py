@@ -88,8 +88,13 @@ def many_levels_error() -> float:
     return float(np.sqrt(np.mean((guess - truth)[hidden] ** 2)))
 
 
+def interaction_bias() -> float:
+    """The bias in percent of an interaction that the imputer is not told of, over enough repetitions."""
+    return float(validity.run({"it": validity.SCENARIOS["interaction"]}, range(400)).loc["it", "bias %"])
+
+
 CASES = (
-    *(near_identity, typing_error, silent_site, split_clusters, many_levels_error),
+    *(near_identity, typing_error, silent_site, split_clusters, many_levels_error, interaction_bias),
     *(plain_seconds, wide_seconds),
 )
 

@@ -7,10 +7,12 @@ import pandas as pd
 import pymc as pm
 import pytest
 from awkward import TABLES
+from chains import assemble
 from graph_checks import uncompiled  # noqa: F401
 from scipy import stats
 
 import bayesimpute as bi
+from bayesimpute.models.chained.spec import MAIN, UNSHRUNK
 from bayesimpute.models.chained.terms.horseshoe import Horseshoe
 
 
@@ -63,3 +65,10 @@ def test_prior_predictive_draws_give_no_warning():
             pm.draw(graph[name], mode="NUMBA")
     assert not graph.potentials
     assert np.isfinite(drawn["prior"]["gaps_0"]).all()
+
+
+def test_with_few_rows_only_clear_effects_escape_the_horseshoe():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 21))).add_prefix("v")
+    data["v0"] = (data.v0 + 2 * data.v1).mask(data.index < 10)
+    groups = assemble(data).setup.spec(0).groups
+    assert groups[1] == UNSHRUNK and np.median(groups[2:]) == MAIN

@@ -10,6 +10,7 @@ from bayesimpute.numerics.compiler import inner_kernel, kernel, vector_kernel
 # A design row is a feature, or else one of these.
 PRODUCT, BORROWED, FORMULA = -1, -2, -3
 
+PRODUCT_LIMIT = np.float32(4)  # a product's factors are clipped here, so that it cannot run away
 ZERO, ONE = np.float32(0), np.float32(1)
 NOTHING_BORROWED = np.empty((0, 0), np.float32)
 _PADDING = 64  # rows; whole vectors leave the loops no slow remainder
@@ -60,7 +61,7 @@ class Workspace:
         if edit:
             edit(design.matrix[:, : len(rows)])
         if len(pairs):
-            _multiply(sources, pairs, design.matrix)
+            _multiply(sources, pairs, PRODUCT_LIMIT, design.matrix)
         return design
 
     def _empty(self, height: int, size: int) -> Design:
@@ -98,14 +99,14 @@ def _gather(
 
 
 @vector_kernel
-def _multiply(sources: np.ndarray, pairs: np.ndarray, matrix: np.ndarray) -> None:
+def _multiply(sources: np.ndarray, pairs: np.ndarray, limit: np.float32, matrix: np.ndarray) -> None:
     product = 0
     for a in range(len(sources)):
         if sources[a] == PRODUCT:
             x, y, out = matrix[pairs[product, 0]], matrix[pairs[product, 1]], matrix[a]
             product += 1
             for i in range(len(out)):
-                out[i] = x[i] * y[i]
+                out[i] = min(max(x[i], -limit), limit) * min(max(y[i], -limit), limit)
 
 
 @inner_kernel

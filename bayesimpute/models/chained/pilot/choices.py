@@ -67,6 +67,7 @@ def choose_spec(
     # A horseshoe pulls modest effects towards zero, and an analysis of them would inherit that.
     main = spec.groups == MAIN
     spared = (main & (len(sample.observed) >= ROWS_A_TERM * main.sum())) | np.isin(spec.sources, unshrunk)
+    spared |= screening.clear_terms(design, target) & (spec.groups != NEIGHBOUR)
     groups = np.select([np.isin(spec.sources, sparse), spared], [SPARSE, UNSHRUNK], spec.groups)
     return spec._replace(sources=np.concatenate([spec.sources, factors]), groups=groups)
 

@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from bayesimpute.models.chained.design import PRODUCT_LIMIT
+
 MOST_PRODUCTS, MOST_BENT = 8, 2
 _PRODUCT_SCORE = 2.5
 _NEIGHBOUR_SCORE = 3.0
+_CLEAR_SCORE = 3.0
 _DUPLICATE_ODDS = 8
 _SHAPE_SCORE = 2.5
 _SPARSE_GAPS, _SPARSE_ODDS = 10, 2.0
@@ -41,10 +44,10 @@ def best_products(design: np.ndarray, errors: np.ndarray, weights: np.ndarray) -
     again, which is how an interaction looks from the side of one of its factors.
     """
     leading = np.argsort(-weights, kind="stable")[: min(30, np.count_nonzero(weights))]
-    x = design[:, leading]
+    x = _factors(design[:, leading])
     indicator = ((x == 0) | (x == 1)).all(axis=0)
     simple = np.triu(_product_scores(x, x, errors)) * ~np.diag(indicator)
-    bent = _product_scores(x, x * x, errors) * ~indicator * ~np.eye(len(leading), dtype=bool)
+    bent = _product_scores(x, _factors(x * x), errors) * ~indicator * ~np.eye(len(leading), dtype=bool)
     # The more candidates, the higher the best score that chance alone gives.
     least = _PRODUCT_SCORE + 0.4 * np.log(max(len(leading), 3) / 3)
     pairs = [(leading[a], leading[b]) for a, b in _best(simple, least, MOST_PRODUCTS)]
@@ -53,6 +56,10 @@ def best_products(design: np.ndarray, errors: np.ndarray, weights: np.ndarray) -
             pairs += [] if needed in pairs else [needed]
         pairs.append((leading[a], design.shape[1] + pairs.index((leading[b], leading[b]))))
     return np.array(pairs, int).reshape(-1, 2)
+
+
+def _factors(terms: np.ndarray) -> np.ndarray:
+    return np.clip(terms, -PRODUCT_LIMIT, PRODUCT_LIMIT)
 
 
 def _product_scores(left: np.ndarray, right: np.ndarray, errors: np.ndarray) -> np.ndarray:
@@ -73,7 +80,7 @@ def _best(scores: np.ndarray, least: float, most: int) -> list[tuple[int, int]]:
 def with_products(design: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """The design with a column for each pair; a pair may name an earlier product."""
     for pair in pairs:
-        design = np.column_stack([design, design[:, pair].prod(axis=1)])
+        design = np.column_stack([design, _factors(design[:, pair]).prod(axis=1)])
     return design
 
 
@@ -90,6 +97,17 @@ def duplicates_recur(values: np.ndarray, duplicates: np.ndarray, masses: np.ndar
     same, beside = np.count_nonzero(steps == 0), np.count_nonzero(steps == 1) / 2
     clear = same - beside > max(0.03 * len(values), 4 * np.sqrt(1.5 * beside + 4))
     return bool(clear and same > _DUPLICATE_ODDS * beside and rest.sum() - same >= 10)
+
+
+def clear_terms(design: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The terms whose coefficient on a single target is beyond doubt."""
+    n, terms = design.shape
+    if target.shape[1] > 1 or n < terms + 10:
+        return np.zeros(terms, bool)
+    mapping = hat(design)
+    coefficients = mapping @ target[:, 0]
+    variance = np.sum((target[:, 0] - design @ coefficients) ** 2) / (n - terms)
+    return coefficients**2 > _CLEAR_SCORE**2 * variance * (mapping**2).sum(axis=1)
 
 
 def sparse_levels(codes: np.ndarray, absent: np.ndarray, observed: np.ndarray) -> np.ndarray:

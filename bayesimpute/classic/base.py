@@ -83,9 +83,9 @@ class TableEstimator(BaseEstimator):
         """Whether a column holds numbers, other than a table's serial numbers."""
         if column.dtype.kind not in "fiu":
             return False
-        known = column.dropna().to_numpy(float)
-        whole = self._named and len(known) > 0 and (known == np.rint(known)).all()
-        return not (whole and is_identifier(column.name, known, not column.hasnans))
+        if not self._named:
+            return True
+        return not is_identifier(column.name, column.dropna().to_numpy(float), not column.hasnans)
 
     def _learn_columns(self, X: Any) -> Table:
         """The training table, with its numbers left in their own units so that fills are exact."""

@@ -35,11 +35,13 @@ def names_cases(name: Hashable) -> bool:
 
 
 def is_identifier(name: Hashable, numbers: np.ndarray, complete: bool) -> bool:
-    """Whether whole numbers, in the order of their rows, are serial numbers.
+    """Whether numbers, in the order of their rows, are serial numbers.
 
-    They are if they hardly ever repeat, and either the name says so or a measurement would have repeated.
+    Those are whole and hardly ever repeat, and either the name says so or a measurement would have repeated.
     A time or a rank counts the rows off too, but means something. A person's number repeats over visits.
     """
+    if (numbers != np.rint(numbers)).any():
+        return False
     n, words = len(numbers), _words(name)
     if complete and words and words[-1] in _NAMING and len(np.unique(numbers)) > _MOST_SITES:
         return True

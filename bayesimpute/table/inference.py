@@ -64,8 +64,7 @@ def infer(name: Hashable, position: int, observed: pd.Series, spec: Column, rows
         numbers = measured(name, Units(), observed)
         # No measurement has so many digits.
         long = observed.dtype.kind in "iu" and np.abs(numbers).max() > 2**53
-        whole = (numbers == np.rint(numbers)).all()
-        if long or (whole and is_identifier(name, numbers, len(observed) == rows)):
+        if long or is_identifier(name, numbers, len(observed) == rows):
             return Carried("it looks like an identifier"), []
     return _numeric(name, position, observed, spec)
 

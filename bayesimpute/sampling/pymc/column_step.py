@@ -6,6 +6,7 @@ of the log-density belong to which cell, and holds every draw against the joint 
 whatever a user has added. Where rows turn out to be coupled, it visits the cells one by one.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -33,6 +34,25 @@ class GraphStep(BlockedStep):
 
     _state_class = StepMethodState
 
+    def __init__(
+        self,
+        vars: Any,
+        *,
+        model: Any = None,
+        rng: Any = None,
+        initial_point: Any = None,
+        compile_kwargs: dict[str, Any] | None = None,
+        blocked: bool = True,
+    ) -> None:
+        model = pm.modelcontext(model)
+        self.vars = get_value_vars_from_user_vars(vars, model)
+        self.prepare(model, compile_kwargs)
+        self.set_rng(rng)
+
+    @abstractmethod
+    def prepare(self, model: Any, options: dict[str, Any] | None) -> None:
+        """Compile what the step needs of the graph."""
+
     def compile(self, model: Any, output: Any, options: dict[str, Any] | None) -> Any:
         """A function of the model's values, in the order of `inputs`."""
         self.inputs = [value.name for value in model.value_vars]
@@ -59,22 +79,10 @@ class ColumnGibbs(GraphStep):
     name = "column_gibbs"
     stats_dtypes_shapes: dict[str, Any] = {"coupled_columns": (int, [])}
 
-    def __init__(
-        self,
-        vars: Any,
-        *,
-        model: Any = None,
-        rng: Any = None,
-        initial_point: Any = None,
-        compile_kwargs: dict[str, Any] | None = None,
-        blocked: bool = True,
-    ) -> None:
-        model = pm.modelcontext(model)
-        self.vars = get_value_vars_from_user_vars(vars, model)
+    def prepare(self, model: Any, options: dict[str, Any] | None) -> None:
         self.levels = {value.name: model.values_to_rvs[value].tag.n_levels for value in self.vars}
         touched = [term for term in model.logp(sum=False) if set(self.vars) & set(ancestors([term]))]
-        self.terms = self.compile(model, pt.concatenate([term.ravel() for term in touched]), compile_kwargs)
-        self.set_rng(rng)
+        self.terms = self.compile(model, pt.concatenate([term.ravel() for term in touched]), options)
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:

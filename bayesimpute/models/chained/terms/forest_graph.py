@@ -12,7 +12,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.step_methods import STEP_METHODS
 from pymc.step_methods.compound import Competence
-from pymc.util import get_value_vars_from_user_vars
 from pytensor.gradient import zero_grad
 
 from bayesimpute.models.chained.scope import Scope
@@ -95,21 +94,9 @@ class TreeStep(GraphStep):
     name = "tree_step"
     stats_dtypes_shapes: dict[str, Any] = {"splits_accepted": (float, [])}
 
-    def __init__(
-        self,
-        vars: Any,
-        *,
-        model: Any = None,
-        rng: Any = None,
-        initial_point: Any = None,
-        compile_kwargs: dict[str, Any] | None = None,
-        blocked: bool = True,
-    ) -> None:
-        model = pm.modelcontext(model)
-        self.vars = get_value_vars_from_user_vars(vars, model)
+    def prepare(self, model: Any, options: dict[str, Any] | None) -> None:
         self.growths = {value.name: model.values_to_rvs[value].owner.op.growth for value in self.vars}
-        self.logp = self.compile(model, model.logp(), compile_kwargs)
-        self.set_rng(rng)
+        self.logp = self.compile(model, model.logp(), options)
 
     @staticmethod
     def competence(var: Any, has_grad: bool) -> Competence:

@@ -19,7 +19,7 @@ class Chain:
     def __init__(self, assembly: Assembly, rng: Generator) -> None:
         self.rng, self.state, self.steps = rng, State.of(assembly.setup, rng), assembly.steps()
         self.cells, self.expected, self.named = self.state.cells, self.state.expected, named_state(self.steps)
-        self.blocks, self.deltas = Blocks(self.steps, assembly.reduced), Deltas(assembly.setup)
+        self.blocks, self.deltas = Blocks(self.steps, assembly.reduced, self.state), Deltas(assembly.setup)
         self.before_delta, self.sweeps = self.cells, 0
         self.resting, self.every = set[int](), 1
         # A covariate's equations are fitted to its fills, so it must follow its condition at once.

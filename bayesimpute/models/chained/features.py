@@ -14,6 +14,7 @@ from bayesimpute.table import Field
 
 MOST_DUMMIES = 20
 MARGIN = 0.25  # of its observed range: how far beyond it an imputed number is fed back
+LAST_SCORE = 3.09
 _FEW_LEVELS = 6
 _SCORE_PLACES = np.array([0, 0.01, 0.04, 0.12, 0.27, 0.5, 0.73, 0.88, 0.96, 0.99, 1])
 _UNBOUNDED = np.array([-1e15, 1e15])
@@ -93,9 +94,9 @@ class Features:
         self.splittable[[0, *scored]] = False
 
     @classmethod
-    def of(cls, structure: Structure, flexible: bool) -> Self:
+    def of(cls, structure: Structure, known: np.ndarray, flexible: bool) -> Self:
         codings, first = [], 1
-        for field, values in zip(structure.table.fields, structure.known, strict=True):
+        for field, values in zip(structure.table.fields, known, strict=True):
             codings.append(_code(field, values[~np.isnan(values)], np.array(first), flexible))
             first += len(codings[-1].groups)
         return cls(structure, codings)
@@ -180,7 +181,7 @@ def normal_scores(ordered: np.ndarray) -> np.ndarray | None:
     if n < 30 or len(knots) < 4:
         return None
     ranks = (np.searchsorted(ordered, knots, "left") + np.searchsorted(ordered, knots, "right")) / (2 * n)
-    scores = np.array([normal_quantile(rank) for rank in np.clip(ranks, 0.001, 0.999)])
+    scores = np.clip([normal_quantile(rank) for rank in ranks], -LAST_SCORE, LAST_SCORE)
     sample = ordered[:: max(1, n // 2000)]
     return (
         None

@@ -45,7 +45,7 @@ class NormalChain(Chain):
         state = self.state
         if self.sweeps == SEARCH_AT:
             self.blocks.search(self.rng, state)
-        if self.blocks.blocks:
+        if self.blocks.fields():
             return super().sweep()
         if self.sweeps % _REFRESH == 0:
             size, ones = len(state.features), state.features[0]

@@ -41,10 +41,18 @@ class Setup:
     @classmethod
     def of(cls, table: Table, priors: Priors, analysis: str | None = None) -> Self:
         structure = Structure(table)
-        roles, features = assign_roles(structure, analysis), Features.of(structure, priors.trees > 0)
+        roles, known = assign_roles(structure, analysis), structure.known
         order = roles.ordered(structure, structure.ordered(list(visit_order(table))))
-        rough_fill = RoughFill.fit(features, structure.known[:, spread_rows(np.arange(table.n_rows))])
-        return cls(structure, priors, roles, order, features, rough_fill)
+        while True:
+            features = Features.of(structure, known, priors.trees > 0)
+            rough_fill = RoughFill.fit(features, known[:, spread_rows(np.arange(table.n_rows))])
+            if known is not structure.known or not len(doubted := _doubted(features, rough_fill)):
+                return cls(structure, priors, roles, order, features, rough_fill)
+            known = known.copy()
+            known[*doubted.T] = np.nan
+
+    def __post_init__(self) -> None:
+        self.structure.set_aside(_doubted(self.features, self.rough_fill))
 
     def state(self) -> dict[str, np.ndarray]:
         """What was estimated or chosen, so that new rows meet the very equations that were fitted."""
@@ -154,3 +162,10 @@ class Setup:
     @cached_property
     def _pilot(self) -> Pilot:
         return Pilot(self.features, self.rough_fill, self.clusters())
+
+
+def _doubted(features: Features, rough_fill: RoughFill) -> np.ndarray:
+    """[cell, (field, row)]: the observed values that contradict their rows."""
+    values = features.structure.table.values
+    found = rough_fill.contradictions(features, features.matrix(values), np.isnan(values))
+    return np.array([(j, row) for j, row, _ in found], int).reshape(-1, 2)

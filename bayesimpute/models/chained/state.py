@@ -57,6 +57,7 @@ class State:
     def responses(self, j: int) -> np.ndarray:
         """The column, with NaN where it does not apply, and where it only repeats its cluster's value."""
         values, structure, gaps = self.column(j), self.structure, self.gaps[j]
+        values[structure.doubted.get(j, [])] = np.nan
         if j in structure.gated:
             applies = ~np.isnan(structure.responses(j))
             applies[gaps] = self.reader.holds(structure.rules.only_if[j], gaps, self.cells)

@@ -37,6 +37,7 @@ class Structure:
         self.notes: list[Note] = []
         self.ambiguous: set[int] = set()
         self.cluster_level: list[int] = []
+        self.doubted: dict[int, np.ndarray] = {}  # by field, the rows of values that are set aside
         self._responses: dict[int, np.ndarray] = {}
         self.descendants: dict[int, set[int]] = {j: set() for j in range(len(table.fields))}
         for k in reversed(self.rules.order):
@@ -52,6 +53,16 @@ class Structure:
     def responses(self, j: int) -> np.ndarray:
         """Field j's coded values in the rows that its equation is fitted to, and NaN elsewhere."""
         return self._responses.get(j, self.table.values[j])
+
+    def set_aside(self, cells: np.ndarray) -> None:
+        """Learn nothing from these observed values, given as [cell, (field, row)]."""
+        for j in np.unique(cells[:, 0]).tolist():
+            self.doubted[j] = rows = cells[cells[:, 0] == j, 1]
+            self._responses[j] = self.responses(j).copy()
+            self._responses[j][rows] = np.nan
+            labels = self.table.frame.index[rows[:5]].tolist()
+            text = f"{len(rows)} values contradict the rest of their rows; they are kept, but not learnt from"
+            self.notes.append(Note(self.table.names[j], "contradicts", f"{text}. Check rows {labels}", text))
 
     def applicable(self, j: int, values: np.ndarray) -> np.ndarray:
         """Field j's values, with NaN for an `otherwise` that only says that the field does not apply."""

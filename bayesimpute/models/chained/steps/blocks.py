@@ -21,6 +21,7 @@ from bayesimpute.models.chained.equation import Equation, Regression
 from bayesimpute.models.chained.families.base import fresh_noise
 from bayesimpute.models.chained.state import EVERY_GAP, State
 from bayesimpute.models.chained.steps.conditional import Factor, Step
+from bayesimpute.models.chained.steps.ties import Ties
 
 Fields = tuple[int, ...]
 MOST_SET_EQUATIONS, MOST_PATTERN_EQUATIONS = 16, 40
@@ -40,17 +41,21 @@ class Block(NamedTuple):
 class Blocks:
     """One chain's blocks. `reduced(field, left out, completed)` makes an equation for one."""
 
-    def __init__(self, steps: list[Step], reduced: Callable[[int, list[int], bool], Equation]) -> None:
+    def __init__(
+        self, steps: list[Step], reduced: Callable[[int, list[int], bool], Equation], state: State
+    ) -> None:
         self.steps, self.reduced = {step.j: step for step in steps}, reduced
         self.free = {step.j: step for step in steps if step.blockable}
+        self.ties = Ties(self.free, state)  # the rows that no block covers
         self.blocks: dict[Fields, Block] = {}
         self.equations: dict[tuple[int, frozenset[int]], Equation] = {}  # by field, and those left out
         self.followers: list[Step] = []  # they read a moved field, and nothing may see them out of date
 
     def fields(self) -> set[int]:
-        return {j for block in self.blocks for j in block}
+        return {j for block in self.blocks for j in block} | self.ties.fields()
 
     def move(self, rng: Generator, state: State) -> None:
+        self.ties.move(rng, state)
         for reduced in self.equations.values():
             reduced.update(rng, state)
         for fields, (rows, places, equations, stages, derived) in self.blocks.items():
@@ -74,14 +79,15 @@ class Blocks:
             pattern = tuple(np.compress(np.isnan(state.table.values[order, row]), order).tolist())
             if len(stuck) > 1 and len(pattern) > _SMALL_BLOCK:
                 patterns[pattern].append(sum(stuck.values()))
-            if 1 < len(stuck) <= _SMALL_BLOCK:
+            if len(stuck) > 1:
                 sets[tuple(j for j in pattern if j in stuck)].append(sum(stuck.values()))
         shared = {pattern: harms for pattern, harms in patterns.items() if len(harms) >= _SHARED_BY}
         for harms, budget in [(shared, MOST_PATTERN_EQUATIONS), (sets, MOST_SET_EQUATIONS)]:
             totals = [(sum(own), fields) for fields, own in harms.items()]
             for harm, fields in sorted(totals, reverse=True):
-                if harm > 0.1:
+                if harm > 0.1 and (harms is shared or len(fields) <= _SMALL_BLOCK):
                     self._add(rng, state, fields, budget)
+        self.ties.cover(state, [*sets], {fields: block.rows for fields, block in self.blocks.items()})
         self.blocks = dict(sorted(self.blocks.items(), key=lambda item: len(item[0])))
         moved = state.structure.following(self.fields())
         moved |= state.setup.roles.hidden if any(self.steps[j].likelihood for j in self.fields()) else set()
@@ -127,15 +133,16 @@ def _log_weights(state: State, rows: np.ndarray, factors: list[tuple[int, Factor
 def _stuck_cells(rng: Generator, state: State, steps: dict[int, Step]) -> dict[int, dict[int, float]]:
     """By row and field, the cells that do not mix, and how much each harms its column's summaries.
 
-    The fill and a shuffled copy of it are swept with the same noise. Cells that mix then agree.
+    A rough fill and a shuffled one are swept with the same noise. Cells that mix then agree. The present
+    fill would not do for the first: it may already have run away to where the second will end.
     """
     table, start = state.table, state.cells.copy()
     seed, paths = rng.integers(2**63), []
+    rough = state.setup.rough_fill.draw(state.setup.features, table.values, rng)[1]
     for shuffled in (True, False):
         noise = np.random.default_rng(seed)
         for j in steps:
-            cells = start[table.span(j)]
-            state.put(j, rng.permutation(cells) if shuffled else cells)
+            state.put(j, rng.permutation(start[table.span(j)]) if shuffled else rough[j])
         for sweep in range(4):
             for step in steps.values():
                 step.propose(noise, state, step.equation, EVERY_GAP)

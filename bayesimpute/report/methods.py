@@ -110,6 +110,9 @@ def _column_settings(table: Table) -> Iterator[str]:
     drawn = [field for field in fields if not field.spec.derive]
     if floored := [field.name for field in drawn if field.spec.bounds is None and field.bounds[0] == 0]:
         yield f"Draws of {named(floored)} were restricted to non-negative values."
+    shown = {note.column for note in table.notes if note.code in ("lower_end", "upper_end")}
+    if ended := [field.name for field in drawn if field.name in shown]:
+        yield f"Draws of {named(ended)} were kept within the ends of the scale that the data showed."
     if whole := [field.name for field in drawn if field.whole and field.kind != "date"]:
         yield f"Imputed values of {named(whole)} were whole numbers."
 

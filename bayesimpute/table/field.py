@@ -49,6 +49,11 @@ class Field:
         return (low - margin - self.center) / self.scale, (high + margin - self.center) / self.scale
 
     @property
+    def near_bound(self) -> bool:
+        """Whether a bound lies so near that it shapes the distribution."""
+        return min(map(abs, self.limits)) < 3
+
+    @property
     def otherwise(self) -> float:
         """`otherwise`, coded."""
         if self.levels is not None:

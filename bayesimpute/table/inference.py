@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from bayesimpute.table.bounds import shown_bounds
 from bayesimpute.table.column import LEVELLED_KINDS, Column
 from bayesimpute.table.field import Field, measured
 from bayesimpute.table.identifiers import is_identifier
@@ -207,13 +208,12 @@ def _numeric(name: Hashable, position: int, observed: pd.Series, spec: Column) -
     if spec.otherwise is not None:  # it is the last value; bounds are for the rows where the column applies
         at_zero = numbers[-1] == 0 and spec.bounds is None
         numbers = numbers[:-1] if at_zero or low == high else numbers[numbers != numbers[-1]]
-    may_have_floor = units.family in ("number", "duration") and spec.derive is None
     if spec.bounds is not None:
         ends = numbers.min(initial=np.inf), numbers.max(initial=-np.inf)
         bounds = _declared_bounds(name, spec.bounds, units, *ends, whole)
-    elif may_have_floor and (evidence := _floor_evidence(numbers, kind)):
-        bounds = (0.0, np.inf)
-        notes.append(Note(name, "floor", f"bounded below by 0, as {evidence}"))
+    elif spec.derive is None:
+        bounds, found = shown_bounds(name, numbers, kind, units.family in ("number", "duration"))
+        notes += found
     if integer:
         storable = np.iinfo(getattr(observed.dtype, "numpy_dtype", observed.dtype))
         if storable.bits < 64:
@@ -243,23 +243,6 @@ def _declared_bounds(
             "declare those values with bi.Column(missing=[...])."
         )
     return (float(np.ceil(lower)), float(np.floor(upper))) if whole else (lower, upper)
-
-
-def _floor_evidence(numbers: np.ndarray, kind: str) -> str | None:
-    """Evidence that a quantity cannot be negative.
-
-    Seeing no negative value is not enough: the low values may be the missing ones.
-    """
-    if numbers.min() < 0:
-        return None
-    if kind == "count":
-        return "it counts"
-    if np.count_nonzero(numbers == 0) >= max(3, 0.02 * len(numbers)):
-        return "values pile up at 0"
-    relative = numbers / (numbers.max() or 1.0)
-    deviation = (relative - relative.mean()) / (relative.std() or 1.0)
-    skewed = np.mean(deviation * deviation * deviation) > max(0.9, 2.5 * np.sqrt(6 / len(numbers)))
-    return "it is skewed against 0" if skewed and relative.mean() < 6 * relative.std() else None
 
 
 def usual_range(numbers: np.ndarray) -> tuple[float, float]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 import numpy as np
 
 from bayesimpute.models.base import require_shapes
+from bayesimpute.models.chained.calibration import CalibratedEquation
 from bayesimpute.models.chained.equation import Equation, Sample
 from bayesimpute.models.chained.families.base import Target
 from bayesimpute.models.chained.matching import MatchedEquation
@@ -122,9 +123,9 @@ class Assembly:
         return Equation(j, Target(setup.table.fields[j], spec, priors), sample)
 
     def _observed(self, key: tuple[int, ...], target: Target, sample: Sample) -> Equation:
-        return self._sampled(
-            key, (MatchedEquation if _is_matched(target.field) else Equation)(key[0], target, sample)
-        )
+        calibrated = target.priors.trees and not target.field.levelled
+        kind = MatchedEquation if _is_matched(target.field) else CalibratedEquation if calibrated else Equation
+        return self._sampled(key, kind(key[0], target, sample))
 
     def _sampled(self, key: tuple[object, ...], equation: AnyEquation) -> AnyEquation:
         if self.samplers and self.by_pymc:

@@ -13,6 +13,7 @@ from bayesimpute.numerics.draws import normal_quantile
 from bayesimpute.table import Field
 
 MOST_DUMMIES = 20
+MOST_CODES = 200
 MARGIN = 0.25  # of its observed range: how far beyond it an imputed number is fed back
 LAST_SCORE = 3.09
 _FEW_LEVELS = 6
@@ -28,6 +29,11 @@ class Coding(NamedTuple):
     levels: np.ndarray = np.empty((0, 0))  # [level, feature]; empty for a number
     reach: np.ndarray = np.zeros(2)  # imputed numbers are fed back within it, so that chains cannot run away
     scores: np.ndarray = np.empty((2, 0))  # [(value, normal score), knot], if the number is far from normal
+    codes: np.ndarray = np.empty(0)  # the values of a number that may be codes; its last feature says which
+
+    @property
+    def n_codes(self) -> int:
+        return len(self.levels) or len(self.codes)
 
     @property
     def rows(self) -> range:
@@ -65,6 +71,8 @@ class Coding(NamedTuple):
         else:
             reach = _UNBOUNDED if observed else self.reach
             write_numbers(features, int(self.first), rows, coded, reach, self.scores)
+            if len(self.codes):
+                features[self.rows[-1], rows] = np.searchsorted((self.codes[1:] + self.codes[:-1]) / 2, coded)
 
 
 class Places(NamedTuple):
@@ -90,6 +98,7 @@ class Features:
         self.means = Means(len(owners), sources, owners[sources])
         self.owners = np.append(owners, self.means.fields)  # each feature's field; -1 for the constant
         self.groups = np.append(groups, np.full(len(sources), MAIN))
+        self.codes = [coding.rows[-1] for coding in codings if len(coding.codes)]
         self.splittable = self.groups == MAIN
         self.splittable[[0, *scored]] = False
 
@@ -133,7 +142,11 @@ class Features:
                 else ["other", *levels, "duplicate"][: len(spec.counts)]
             )
         factors = [fields[k] for k in self.owners[spec.sources[count:]]]
-        effects = [f"{field.name}={level}" for field in factors for level in field.levels]
+        effects = [
+            f"{field.name}={level}"
+            for field, k in zip(factors, self.owners[spec.sources[count:]], strict=True)
+            for level in (field.levels if field.levelled else field.decode(self.codings[k].codes))
+        ]
         return Labels(
             str(fields[j].name), [*map(str, levels)], terms[1:], [str(f.name) for f in factors], effects
         )
@@ -148,7 +161,7 @@ class Features:
             elif coding.indicators:
                 own = [f"{name}={level}" for level in levels]
             else:
-                own = [f"{name}={levels[1]}" if len(levels) == 2 else name, f"score({name})"]
+                own = [f"{name}={levels[1]}" if len(levels) == 2 else name, f"score({name})", name]
             names += own[: len(coding.groups)]
         return names + [f"cluster mean({names[source]})" for source in self.means.sources]
 
@@ -170,8 +183,12 @@ def _code(field: Field, observed: np.ndarray, first: np.ndarray, flexible: bool)
         first, np.array([MAIN]), reach=ordered[[0, -1]] + MARGIN * np.ptp(ordered) * np.array([-1, 1])
     )
     # The linear model transforms bounded columns too, and two of them would run away on raw values alone.
-    scores = normal_scores(ordered) if flexible or np.isfinite(field.bounds).any() else None
-    return coding if scores is None else coding._replace(groups=np.array([MAIN, MAIN]), scores=scores)
+    scores = normal_scores(ordered) if flexible or field.near_bound else None
+    if scores is not None:
+        coding = coding._replace(groups=np.array([MAIN, MAIN]), scores=scores)
+    if flexible and field.whole and 2 < len(codes := np.unique(ordered)) <= min(MOST_CODES, len(ordered) / 4):
+        coding = coding._replace(groups=np.append(coding.groups, FACTOR), codes=codes)
+    return coding
 
 
 def normal_scores(ordered: np.ndarray) -> np.ndarray | None:

@@ -56,7 +56,7 @@ class ChainedEquations(Model):
     """
 
     name = "chained"
-    state_version = 2
+    state_version = 3
     supports = frozenset(
         {"predictors", "method", "derive", "only_if", "otherwise", "delta", "delta_if", "group", "analysis"}
     )

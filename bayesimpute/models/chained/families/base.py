@@ -56,6 +56,7 @@ class Family(Distribution):
     title: str  # for the notes
     parts: tuple[str, ...] = ()  # the codes of the notes on its shape, such as "transformed"
     plain = False  # whether it has `update_from_products`; see `normal_chain`
+    keeps_moments = True  # whether its fit has the data's moments unaided; see `calibration`
 
     @classmethod
     def of(cls, target: Target) -> Self | None:
@@ -90,6 +91,10 @@ class Family(Distribution):
     ) -> None:
         """What `update` does, from the features' cross products and the design of the gaps alone."""
         raise TypeError(f"A {self.title} is not plain.")
+
+    def moved(self, parameters: Arrays, shift: np.ndarray, stretch: float) -> Arrays:
+        """A number's parameters, with each centre shifted and the noise multiplied by ``exp(stretch)``."""
+        return parameters
 
     def labelled(self, labels: Labels) -> Named:
         """The parameters that mean something to a reader."""

@@ -22,11 +22,15 @@ class Hurdle(Family):
     """Its parameters are the choice's probabilities, the masses [cell, mass], and the normal's."""
 
     title = "hurdle regression"
+    keeps_moments = False
 
     def __init__(self, target: Target) -> None:
         spec = target.spec
         self.masses, self.number = spec.masses, Normal(target)
         self.choice = (Cumulative if len(spec.counts) == 2 else Multinomial)(spec, target.priors)
+        # A whole number that is drawn beside a mass at its bound must not round onto that mass.
+        ends = np.isin(target.field.bounds, target.field.numbers(self.masses)) & target.field.whole
+        self.inner = np.where(ends, target.field.limits + np.array([1, -1]) / target.field.scale, OPEN[:, 0])
         masses = ("point_masses",) * bool(len(spec.masses)) + ("duplicates",) * bool(
             len(spec.duplicate_fields)
         )
@@ -50,7 +54,7 @@ class Hurdle(Family):
 
     def draw(self, parameters: Arrays, noise: np.ndarray, limits: np.ndarray = OPEN) -> Arrays:
         shares, part = _shares(parameters, limits), np.empty(noise.shape[1])
-        values, expected = self.number.draw(parameters[2:], noise, limits)
+        values, expected = self.number.draw(parameters[2:], noise, self._off_masses(limits))
         draw_levels(shares, noise[2], part)
         expected *= shares[:, 0]
         for k, mass in enumerate(parameters[1].T, 1):
@@ -61,10 +65,13 @@ class Hurdle(Family):
     def logpdf(self, parameters: Arrays, values: np.ndarray, limits: np.ndarray = OPEN) -> np.ndarray:
         parts = _parts(parameters[1], values)
         chosen = self.choice.logpdf((_shares(parameters, limits),), parts)
-        return chosen + np.where(parts == 0, self.number.logpdf(parameters[2:], values, limits), 0)
+        return chosen + np.where(parts == 0, self.number.logpdf(parameters[2:], values, self._off_masses(limits)), 0)
 
     def smooth(self, parameters: Arrays, values: np.ndarray) -> np.ndarray:
         return _parts(parameters[1], values) == 0
+
+    def moved(self, parameters: Arrays, shift: np.ndarray, stretch: float) -> Arrays:
+        return *parameters[:2], *self.number.moved(parameters[2:], shift, stretch)
 
     def state(self) -> dict[str, np.ndarray]:
         return under("choice", self.choice.state()) | under("number", self.number.state())
@@ -77,7 +84,7 @@ class Hurdle(Family):
         def variable(name: str, design: Design, response: Any, limits: np.ndarray, dims: Any) -> Any:
             codes = choice(f"{name}_choice", design, response[:1], OPEN, dims)
             rest = design._replace(matrix=design.matrix[:, response[1]]) if response else design
-            values = number(f"{name}_number", rest, response[2:], limits, dims)
+            values = number(f"{name}_number", rest, response[2:], self._off_masses(limits), dims)
             for k, mass in enumerate(() if response else self._masses(design).T, 1):
                 values = pm.math.switch(pm.math.eq(codes, k) & ~np.isnan(mass), np.nan_to_num(mass), values)
             return values if response else pm.Deterministic(name, values, dims=dims)
@@ -87,6 +94,13 @@ class Hurdle(Family):
     def labelled(self, labels: Labels) -> Named:
         yield from self.number.labelled(labels)
         yield from self.choice.labelled(labels._replace(outcome=f"{labels.outcome} (point mass)"))
+
+    def _off_masses(self, limits: np.ndarray) -> np.ndarray:
+        """The number's limits, unless they leave room for a mass alone."""
+        if limits is OPEN or np.isinf(self.inner).all():
+            return limits
+        narrowed = np.clip(limits, *self.inner)
+        return np.where(narrowed[0] < narrowed[1], narrowed, limits)
 
     def _masses(self, design: Design) -> np.ndarray:
         masses = np.empty((design.size, len(self.choice.values) - 1))

@@ -44,9 +44,15 @@ class Logit(Levels, Family):
     def __init__(self, spec: Spec) -> None:
         super().__init__(len(spec.counts), spec.support)
         self.parts = ("few_values",) * self.numeric
+        self.keeps_moments = not self.numeric
 
     def response(self, design: Design, values: np.ndarray) -> Arrays:
         return (self.codes(values),)
+
+    def moved(self, parameters: Arrays, shift: np.ndarray, stretch: float) -> Arrays:
+        """An exponential tilt. The spread is left, since the frequencies of the values already fix it."""
+        tilted = parameters[0] * np.exp(np.clip(shift[:, None] * self.values, -20, 20))
+        return (tilted / tilted.sum(axis=1, keepdims=True),)
 
     def variable(self, name: str, response: Any, dims: Any, **chances: Any) -> Any:
         """The graph's categorical variable, given its `p` or `logit_p`."""

@@ -1,5 +1,6 @@
 """A number: ``g(y) = predictor + noise``, where g is an increasing broken line. See `noise`."""
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
@@ -37,6 +38,7 @@ class Normal(Family):
         self.forest = Forest.bare(int(trees) * self.flexible, 1.0)
         self.splits = SplitPrior(np.cumsum(spec.split_weights), spec.knots)
         self.plain = len(self.predictor.terms) == 1 and self.line.shape[1] == 2 and not self.flexible
+        self.keeps_moments = self.line.shape[1] == 2 and not (self.flexible or target.field.near_bound)
         self.title = "normal linear regression" if self.plain else "additive regression"
         self.parts = ("transformed",) * (self.line.shape[1] > 2) + ("flexible_noise",) * self.flexible
         # Variance trees multiply, and could give a corner that has no data any spread at all.
@@ -87,6 +89,9 @@ class Normal(Family):
 
     def smooth(self, parameters: Arrays, values: np.ndarray) -> np.ndarray:
         return np.ones(len(values), bool)
+
+    def moved(self, parameters: Arrays, shift: np.ndarray, stretch: float) -> Arrays:
+        return parameters[0] + shift, parameters[1] * math.exp(-2 * stretch)
 
     def state(self) -> dict[str, np.ndarray]:
         return self.predictor.state() | {"noise": self.settings} | under("variance", self.forest._asdict())

@@ -20,10 +20,11 @@ from bayesimpute.models.chained.spec import (
     transform,
 )
 from bayesimpute.table import Field
+from bayesimpute.table.bounds import SCALE_POINTS
 from bayesimpute.table.inference import usual_range
 
 MOST_TERMS = 100
-MOST_VALUES = 10  # a number with no more than these is an ordinal on them
+MOST_VALUES = 10  # a number with no more than these is an ordinal on them, as is a scale that reaches its top
 ROWS_A_TERM = 5  # with this many observed rows for each main effect, none is shrunk
 _MOST_OF_MANY = 40
 _MOST_COMPARED = 12
@@ -39,7 +40,7 @@ def choose_spec(
     would take the lack of evidence for a lack of difference.
     """
     field, features, allowed = sample.field, sample.features, sample.allowed
-    shaped = flexible or bool(np.isfinite(field.bounds).any())  # a plain normal, truncated, would be biased
+    shaped = flexible or field.near_bound  # a plain normal, truncated, would be biased
     factors, terms = (allowed[(features.groups[allowed] == FACTOR) == wanted] for wanted in (True, False))
     target = _target(field, sample.values)
     most = int(np.clip(MOST_TERMS * np.sqrt(12 / max(field.n_levels, 1)), 20, MOST_TERMS))
@@ -49,17 +50,22 @@ def choose_spec(
         )
         best = screening.best_features(sample.matrix[terms], target, most)
         terms = np.union1d(terms[best], terms[np.isin(terms, sparse)])
-    sources, owners = np.concatenate([[0], terms]), features.owners[factors]
+    sources = np.concatenate([[0], terms])
+    design, duplicates = sample.matrix[sources].T.astype(float), np.empty(0)
+    if (optional := np.isin(factors, features.codes)).any():
+        errors = target - design @ (screening.hat(design) @ target)
+        optional[optional] = [not screening.levels_differ(sample.matrix[f], errors) for f in factors[optional]]
+        factors = factors[~optional]
+    owners = features.owners[factors]
     spec = Spec(
         sources,
         features.groups[sources],
-        np.array([features.structure.table.fields[k].n_levels for k in owners], int),
+        np.array([features.codings[k].n_codes for k in owners], int),
         np.array(features.structure.group in owners[:1].tolist()),
         np.zeros(len(sources)),
         np.zeros((len(sources), 2)),
         *_outcomes(field, sample.observed, shaped),
     )
-    design, duplicates = sample.matrix[sources].T.astype(float), np.empty(0)
     if flexible:
         spec, design, duplicates = _made_flexible(spec, sample, design, target)
     if shaped and not field.levelled and not len(spec.support):
@@ -169,9 +175,9 @@ def _outcomes(field: Field, observed: np.ndarray, shaped: bool) -> tuple[np.ndar
     if not (shaped or field.whole):
         return np.array([len(observed)]), nothing, nothing
     distinct, counts = np.unique(observed, return_counts=True)
-    if (field.whole or field.spec.kind != "continuous") and 1 < len(distinct) <= min(
-        MOST_VALUES, len(observed) / 5
-    ):
+    topped = field.numbers(distinct[-1:]) >= field.bounds[1] - 1e-9 * field.scale
+    most = min(SCALE_POINTS if topped.any() else MOST_VALUES, len(observed) / 5)
+    if (field.whole or field.spec.kind != "continuous") and 1 < len(distinct) <= most:
         return counts, distinct, nothing
     masses = shapes.point_masses(distinct, counts) if shaped else nothing
     at_masses = counts[np.isin(distinct, masses)]

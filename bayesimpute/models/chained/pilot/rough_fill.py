@@ -31,7 +31,7 @@ class RoughFill(NamedTuple):
     def fit(cls, features: Features, values: np.ndarray) -> Self:
         """Stochastic EM on some rows' coded values."""
         chosen = (
-            c.rows[:-1] if c.indicators else c.rows[1:] if c.scores.size else c.rows[:1]
+            c.rows[:-1] if c.indicators else c.rows[1:2] if c.scores.size else c.rows[:1]
             for c in features.codings
             if c.groups[0] == MAIN
         )

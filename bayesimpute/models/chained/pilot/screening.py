@@ -1,6 +1,7 @@
 """Quick least-squares checks of which terms are worth a place in an equation."""
 
 import numpy as np
+from scipy.special import chdtrc
 
 from bayesimpute.models.chained.design import PRODUCT_LIMIT
 
@@ -9,6 +10,7 @@ _PRODUCT_SCORE = 2.5
 _NEIGHBOUR_SCORE = 3.0
 _CLEAR_SCORE = 3.0
 _DUPLICATE_ODDS = 8
+_CODE_CHANCE = 0.05
 _SHAPE_SCORE = 2.5
 _SPARSE_GAPS, _SPARSE_ODDS = 10, 2.0
 
@@ -88,6 +90,15 @@ def explains(candidates: np.ndarray, errors: np.ndarray) -> bool:
     """Whether any candidate [row, candidate] rises clearly, and usefully, with any column of errors."""
     correlation = _correlations(candidates, errors).max()
     return bool(correlation > max(_NEIGHBOUR_SCORE / np.sqrt(len(errors)), 0.08))
+
+
+def levels_differ(codes: np.ndarray, errors: np.ndarray) -> bool:
+    """Whether any column of errors differs by level more than chance would often have it."""
+    levels = codes.astype(np.intp)
+    sizes = np.bincount(levels)
+    free = np.count_nonzero(sizes) - 2  # the errors already have no slope on the codes
+    between = max((np.bincount(levels, e) ** 2 / np.maximum(sizes, 1)).sum() / (e.var() or 1) for e in errors.T)
+    return free > 0 and bool(chdtrc(free, between) < _CODE_CHANCE / errors.shape[1])
 
 
 def duplicates_recur(values: np.ndarray, duplicates: np.ndarray, masses: np.ndarray) -> bool:

@@ -1,0 +1,81 @@
+"""Make a number's fills keep the moments that a regression on the completed table is made of.
+
+An equation is fitted on its own scale, and shrinks its curves. Values drawn from it for the observed rows
+would then not have the data's own variance, nor their covariances with the predictors, and effects would
+fade. So such replicates are drawn, and the equation's centre and spread are moved until they do, on average
+over the posterior. The move is an offset: the parameters, and their uncertainty, are those of the graph.
+"""
+
+import numpy as np
+from numpy.random import Generator
+
+from bayesimpute.models.chained.design import PRODUCT
+from bayesimpute.models.chained.equation import Equation, Sample
+from bayesimpute.models.chained.families.base import Predictive, Target, fresh_noise
+from bayesimpute.models.chained.spec import UNSHRUNK
+from bayesimpute.models.chained.state import State
+from bayesimpute.table.inference import usual_range
+
+EARLY, EVERY = range(5, 15), 5  # the updates after which the offset is refined: these, and then every fifth
+_NUDGE = 0.05
+_MOST_STRETCH = 0.5  # the log of a factor on the noise
+
+
+class CalibratedEquation(Equation):
+    """The offset is linear in the unshrunk terms and the products."""
+
+    def __init__(self, j: int, target: Target, sample: Sample) -> None:
+        super().__init__(j, target, sample)
+        groups = self.spec.groups
+        moved = (groups == UNSHRUNK) | (self.spec.sources[: len(groups)] == PRODUCT)
+        self.terms, self.rows = np.union1d([0], np.flatnonzero(moved)), sample.rows
+        self.shift, self.stretch = np.zeros(len(self.terms), np.float32), np.zeros(1)
+        self.updates = self.steps = 0
+        self.observed, self.inverse = np.empty(0), np.empty((0, 0))
+        # Drawn coefficients add this share of the noise's variance to a fill, so the noise gives it up.
+        self.allowance = 0.5 * np.log1p(-min((len(self.terms) - 1) / len(self.rows), 0.2))
+
+    def update(self, rng: Generator, state: State) -> None:
+        super().update(rng, state)
+        self.updates += 1
+        if not self.family.keeps_moments and (self.updates in EARLY or self.updates % EVERY == 0):
+            self._refine(rng, state)
+
+    def predict(self, state: State, rows: np.ndarray) -> Predictive:
+        design = self.design(state, rows)
+        shift = self.shift @ design.matrix[self.terms, : design.size]
+        parameters = self.family.moved(self.family.predict(design), shift, self.stretch[0] + self.allowance)
+        return Predictive(self.family, parameters, self.limits)
+
+    def state(self) -> dict[str, np.ndarray]:
+        return super().state() | {"shift": self.shift, "stretch": self.stretch}
+
+    def _refine(self, rng: Generator, state: State) -> None:
+        """One step of stochastic approximation (Robbins and Monro, 1951), scaled as Newton's would be."""
+        assert self.sample
+        design, noise = self.design(state, self.rows), fresh_noise(rng, len(self.rows))
+        terms, parameters = design.matrix[self.terms, : design.size], self.family.predict(design)
+
+        def replicate(extra: float) -> tuple[np.ndarray, ...]:
+            moved = self.family.moved(parameters, self.shift @ terms + np.float32(extra), self.stretch[0])
+            return self.family.draw(moved, noise, self.limits)
+
+        (drawn, expected), wide = replicate(0.0), terms.astype(float)
+        if not self.steps:
+            values = self.sample.values[self.rows]
+            self.observed = np.clip(values, *usual_range(values))
+            slopes = (replicate(_NUDGE)[1] - expected) / _NUDGE
+            self.inverse = np.linalg.inv(_steadied((wide * slopes) @ wide.T, 1e-3))
+        self.steps += 1
+        self.shift += self.inverse @ (wide @ (self.observed - expected)) / (self.steps + 1)
+        both = np.array([self.observed, drawn])
+        both -= np.linalg.solve(_steadied(wide @ wide.T, 1e-6), wide @ both.T).T @ wide
+        seen, replicated = np.einsum("ki,ki->k", both, both)
+        step = (seen - replicated) / (seen + replicated + 1e-300) / (self.steps + 1)
+        self.stretch[0] = min(max(self.stretch[0] + step, -_MOST_STRETCH), _MOST_STRETCH)
+
+
+def _steadied(products: np.ndarray, share: float) -> np.ndarray:
+    """With a ridge, as terms may be collinear."""
+    products.flat[:: len(products) + 1] += share * products[0, 0] + 1e-6
+    return products

@@ -124,7 +124,9 @@ class Assembly:
 
     def _observed(self, key: tuple[int, ...], target: Target, sample: Sample) -> Equation:
         calibrated = target.priors.trees and not target.field.levelled
-        kind = MatchedEquation if _is_matched(target.field) else CalibratedEquation if calibrated else Equation
+        kind = (
+            MatchedEquation if _is_matched(target.field) else CalibratedEquation if calibrated else Equation
+        )
         return self._sampled(key, kind(key[0], target, sample))
 
     def _sampled(self, key: tuple[object, ...], equation: AnyEquation) -> AnyEquation:

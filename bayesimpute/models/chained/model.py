@@ -14,6 +14,7 @@ from bayesimpute.models.base import Model
 from bayesimpute.models.chained import description, normal_chain
 from bayesimpute.models.chained.assembly import Assembly, named_state
 from bayesimpute.models.chained.chain import BLOCKED, Chain
+from bayesimpute.models.chained.interactions import NONE, find_interaction, formula_of
 from bayesimpute.models.chained.new_rows import Filler
 from bayesimpute.models.chained.pilot.choices import MOST_TERMS
 from bayesimpute.models.chained.setup import Setup
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 SCHEDULE = Schedule(warmup=20, sweeps=120, max_sweeps=500, snapshot_bytes=2e6, threaded_cells=100_000)
 # Without trees each sweep redraws whole equations, so chains arrive sooner, and kernel calls are shorter.
 LINEAR_SCHEDULE = replace(SCHEDULE, warmup=8, threaded_cells=1_000_000)
+INTERACTION = "interaction"
 _FILLERS: WeakKeyDictionary[Posterior, Filler] = WeakKeyDictionary()
 
 
@@ -87,7 +89,7 @@ class ChainedEquations(Model):
         """
         from bayesimpute.models.chained.build import build
 
-        setup = Setup.of(Table.from_frame(data, columns), self.priors, analysis)
+        setup, _ = self._setup(Table.from_frame(data, columns), analysis)
         return build(Assembly(setup, Run(1, 0, analysis=analysis, family=family)))
 
     def sample(self, table: Table, run: Run) -> Posterior:
@@ -99,12 +101,15 @@ class ChainedEquations(Model):
         ):
             schedule = replace(schedule, warmup=SCHEDULE.warmup)
         with _blas().limit(limits=1):
-            assembly = Assembly(Setup.of(table, self.priors, run.analysis), run)
+            setup, interaction = self._setup(table, run.analysis)
+            assembly = Assembly(setup, run)
             chain = normal_chain.NormalChain if normal_chain.suits(assembly) else Chain
             posterior = run_chains(partial(chain, assembly), table, run, schedule)
         obey_rules(assembly.setup.structure.reader, posterior.summary)
         notes = description.decisions(assembly, posterior.parameters.pop(BLOCKED).any(axis=(0, 1)))
-        return replace(posterior, fixed=assembly.setup.state(), notes=(*notes, *posterior.notes))
+        return replace(
+            posterior, fixed=setup.state() | {INTERACTION: interaction}, notes=(*notes, *posterior.notes)
+        )
 
     def describe(self, table: Table, posterior: Posterior, run: Run) -> list[str]:
         return list(description.sentences(table, posterior.notes, run, self.trees))
@@ -137,8 +142,15 @@ class ChainedEquations(Model):
         dims = {kind: [f"{kind}_of"] for kind in draws}
         return {"posterior": as_dataset(draws, dims, labels)} if draws else {}
 
+    def _setup(self, table: Table, analysis: str | None) -> tuple[Setup, np.ndarray]:
+        """With the interaction that stands in for an analysis, if none is named."""
+        setup = Setup.of(table, self.priors, analysis)
+        found = find_interaction(setup) if self.trees and analysis is None else NONE
+        return (Setup.of(table, self.priors, formula_of(table, found)) if len(found) else setup), found
+
     def _restore(self, table: Table, posterior: Posterior, run: Run) -> Assembly:
-        return Assembly(Setup.restore(table, self.priors, run.analysis, posterior.fixed), run)
+        analysis = run.analysis or formula_of(table, posterior.fixed.get(INTERACTION, NONE))
+        return Assembly(Setup.restore(table, self.priors, analysis, posterior.fixed), run)
 
     def working_bytes(self, table: Table, run: Run) -> float:
         features = sum(min(field.n_levels, 20) or 2 for field in table.fields)

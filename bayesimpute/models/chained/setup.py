@@ -120,7 +120,7 @@ class Setup:
         if str(j) not in self.specs:
             covariate, codings = j in self.roles.covariates, self.features.codings
             spec = choose_spec(
-                self._pilot.sample(j, self.structure.responses(j), self.offered(j)),
+                self.pilot.sample(j, self.structure.responses(j), self.offered(j)),
                 flexible=self.priors.trees > 0,
                 sparse=[mark for k, level in self.sparse_levels(j) for mark in codings[k].marks(level)],
                 unshrunk=[row for k in self.roles.adjusted if covariate for row in codings[k].main_effects],
@@ -133,7 +133,7 @@ class Setup:
     def side_spec(self, j: int, k: int, predictors: list[int], responses: np.ndarray) -> Spec:
         """That of a linear equation for field j given its dependent k."""
         if (key := f"{j} given {k}") not in self.specs:
-            self.specs[key] = choose_spec(self._pilot.sample(j, responses, predictors), flexible=False)
+            self.specs[key] = choose_spec(self.pilot.sample(j, responses, predictors), flexible=False)
         return self.specs[key]
 
     def sparse_levels(self, j: int) -> list[tuple[int, int]]:
@@ -160,7 +160,7 @@ class Setup:
         return found
 
     @cached_property
-    def _pilot(self) -> Pilot:
+    def pilot(self) -> Pilot:
         return Pilot(self.features, self.rough_fill, self.clusters())
 
 

@@ -65,7 +65,9 @@ class Hurdle(Family):
     def logpdf(self, parameters: Arrays, values: np.ndarray, limits: np.ndarray = OPEN) -> np.ndarray:
         parts = _parts(parameters[1], values)
         chosen = self.choice.logpdf((_shares(parameters, limits),), parts)
-        return chosen + np.where(parts == 0, self.number.logpdf(parameters[2:], values, self._off_masses(limits)), 0)
+        return chosen + np.where(
+            parts == 0, self.number.logpdf(parameters[2:], values, self._off_masses(limits)), 0
+        )
 
     def smooth(self, parameters: Arrays, values: np.ndarray) -> np.ndarray:
         return _parts(parameters[1], values) == 0

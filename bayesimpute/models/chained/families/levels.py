@@ -50,8 +50,9 @@ class Logit(Levels, Family):
         return (self.codes(values),)
 
     def moved(self, parameters: Arrays, shift: np.ndarray, stretch: float) -> Arrays:
-        """An exponential tilt. The spread is left, since the frequencies of the values already fix it."""
-        tilted = parameters[0] * np.exp(np.clip(shift[:, None] * self.values, -20, 20))
+        """The exponential tilt that would do so to a normal."""
+        apart = self.values - (parameters[0] @ self.values)[:, None]
+        tilted = parameters[0] * np.exp(np.clip(apart * (shift[:, None] + stretch * apart), -20, 20))
         return (tilted / tilted.sum(axis=1, keepdims=True),)
 
     def variable(self, name: str, response: Any, dims: Any, **chances: Any) -> Any:

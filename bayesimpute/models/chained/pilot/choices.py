@@ -54,7 +54,9 @@ def choose_spec(
     design, duplicates = sample.matrix[sources].T.astype(float), np.empty(0)
     if (optional := np.isin(factors, features.codes)).any():
         errors = target - design @ (screening.hat(design) @ target)
-        optional[optional] = [not screening.levels_differ(sample.matrix[f], errors) for f in factors[optional]]
+        optional[optional] = [
+            not screening.levels_differ(sample.matrix[f], errors) for f in factors[optional]
+        ]
         factors = factors[~optional]
     owners = features.owners[factors]
     spec = Spec(

@@ -32,7 +32,7 @@ class Pilot:
 
     def sample(self, j: int, responses: np.ndarray, predictors: list[int]) -> PilotSample:
         """From the rows whose `responses` are not NaN. A cluster-level field sees only its own level."""
-        (matrix, places), observed = self._common, ~np.isnan(responses)
+        (matrix, places), observed = self.common, ~np.isnan(responses)
         if (seen := observed[places.rows]).mean() > 0.25 or len(seen) == len(observed):
             matrix, places = matrix[:, seen], Places(*(part.compress(seen, -1) for part in places))
         else:
@@ -47,7 +47,7 @@ class Pilot:
         return PilotSample(self.table.fields[j], *values, matrix, places, self.features, rows)
 
     @cached_property
-    def _common(self) -> tuple[np.ndarray, Places]:
+    def common(self) -> tuple[np.ndarray, Places]:
         return self._filled(spread_rows(np.arange(self.table.n_rows)))
 
     def _filled(self, rows: np.ndarray) -> tuple[np.ndarray, Places]:

@@ -48,8 +48,8 @@ def best_products(design: np.ndarray, errors: np.ndarray, weights: np.ndarray) -
     leading = np.argsort(-weights, kind="stable")[: min(30, np.count_nonzero(weights))]
     x = _factors(design[:, leading])
     indicator = ((x == 0) | (x == 1)).all(axis=0)
-    simple = np.triu(_product_scores(x, x, errors)) * ~np.diag(indicator)
-    bent = _product_scores(x, _factors(x * x), errors) * ~indicator * ~np.eye(len(leading), dtype=bool)
+    simple = np.triu(product_scores(x, x, errors)) * ~np.diag(indicator)
+    bent = product_scores(x, _factors(x * x), errors) * ~indicator * ~np.eye(len(leading), dtype=bool)
     # The more candidates, the higher the best score that chance alone gives.
     least = _PRODUCT_SCORE + 0.4 * np.log(max(len(leading), 3) / 3)
     pairs = [(leading[a], leading[b]) for a, b in _best(simple, least, MOST_PRODUCTS)]
@@ -64,7 +64,7 @@ def _factors(terms: np.ndarray) -> np.ndarray:
     return np.clip(terms, -PRODUCT_LIMIT, PRODUCT_LIMIT)
 
 
-def _product_scores(left: np.ndarray, right: np.ndarray, errors: np.ndarray) -> np.ndarray:
+def product_scores(left: np.ndarray, right: np.ndarray, errors: np.ndarray) -> np.ndarray:
     """[left, right]: a score test of each centred product, whose variance allows for uneven noise."""
     left, right, squares = left - left.mean(axis=0), right - right.mean(axis=0), errors[:, None] ** 2
     mean = left.T @ right / len(errors)
@@ -97,7 +97,9 @@ def levels_differ(codes: np.ndarray, errors: np.ndarray) -> bool:
     levels = codes.astype(np.intp)
     sizes = np.bincount(levels)
     free = np.count_nonzero(sizes) - 2  # the errors already have no slope on the codes
-    between = max((np.bincount(levels, e) ** 2 / np.maximum(sizes, 1)).sum() / (e.var() or 1) for e in errors.T)
+    between = max(
+        (np.bincount(levels, e) ** 2 / np.maximum(sizes, 1)).sum() / (e.var() or 1) for e in errors.T
+    )
     return free > 0 and bool(chdtrc(free, between) < _CODE_CHANCE / errors.shape[1])
 
 
@@ -130,13 +132,15 @@ def sparse_levels(codes: np.ndarray, absent: np.ndarray, observed: np.ndarray) -
     return np.flatnonzero(unlike & (gaps >= np.maximum(_SPARSE_GAPS, _SPARSE_ODDS * seen)))
 
 
-def irregular(design: np.ndarray, fitted: np.ndarray, errors: np.ndarray) -> bool:
+def irregular(
+    design: np.ndarray, fitted: np.ndarray, errors: np.ndarray, score: float = _SHAPE_SCORE
+) -> bool:
     """Whether the errors are skewed or heavy-tailed, or their size goes with a term or with the fit."""
     centred, n, z = fitted - fitted.mean(), len(errors), (errors - errors.mean()) / (errors.std() or 1)
     sizes = np.abs(errors)[:, None] - np.abs(errors).mean()
     uneven = np.abs(_correlations(np.column_stack([design[:, 1:], centred, centred**2]), sizes)).max()
     skew, kurtosis = np.mean(z * z * z), np.mean((z * z) ** 2) - 3
-    return bool(np.sqrt(n) * max(uneven, abs(skew) / np.sqrt(6), kurtosis / np.sqrt(24)) > _SHAPE_SCORE)
+    return bool(np.sqrt(n) * max(uneven, abs(skew) / np.sqrt(6), kurtosis / np.sqrt(24)) > score)
 
 
 def _correlations(candidates: np.ndarray, errors: np.ndarray) -> np.ndarray:

@@ -18,7 +18,11 @@ from bayesimpute.table.inference import usual_range
 
 EARLY, EVERY = range(5, 15), 5  # the updates after which the offset is refined: these, and then every fifth
 _NUDGE = 0.05
-_MOST_STRETCH = 0.5  # the log of a factor on the noise
+_PRIOR_ROWS = 20  # the offset is held at zero with the weight of so many rows
+_MOST_SHIFT, _MOST_STRETCH = (
+    np.float32(1),
+    0.5,
+)  # in standard deviations of the noise; the log of a factor on it
 
 
 class CalibratedEquation(Equation):
@@ -31,7 +35,7 @@ class CalibratedEquation(Equation):
         self.terms, self.rows = np.union1d([0], np.flatnonzero(moved)), sample.rows
         self.shift, self.stretch = np.zeros(len(self.terms), np.float32), np.zeros(1)
         self.updates = self.steps = 0
-        self.observed, self.inverse = np.empty(0), np.empty((0, 0))
+        self.observed, self.inverse, self.penalty = np.empty(0), np.empty((0, 0)), 0.0
         # Drawn coefficients add this share of the noise's variance to a fill, so the noise gives it up.
         self.allowance = 0.5 * np.log1p(-min((len(self.terms) - 1) / len(self.rows), 0.2))
 
@@ -43,12 +47,15 @@ class CalibratedEquation(Equation):
 
     def predict(self, state: State, rows: np.ndarray) -> Predictive:
         design = self.design(state, rows)
-        shift = self.shift @ design.matrix[self.terms, : design.size]
+        shift = self._shifts(design.matrix[self.terms, : design.size])
         parameters = self.family.moved(self.family.predict(design), shift, self.stretch[0] + self.allowance)
         return Predictive(self.family, parameters, self.limits)
 
     def state(self) -> dict[str, np.ndarray]:
         return super().state() | {"shift": self.shift, "stretch": self.stretch}
+
+    def _shifts(self, terms: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(self.shift @ terms, -_MOST_SHIFT), _MOST_SHIFT)
 
     def _refine(self, rng: Generator, state: State) -> None:
         """One step of stochastic approximation (Robbins and Monro, 1951), scaled as Newton's would be."""
@@ -57,25 +64,21 @@ class CalibratedEquation(Equation):
         terms, parameters = design.matrix[self.terms, : design.size], self.family.predict(design)
 
         def replicate(extra: float) -> tuple[np.ndarray, ...]:
-            moved = self.family.moved(parameters, self.shift @ terms + np.float32(extra), self.stretch[0])
+            moved = self.family.moved(parameters, self._shifts(terms) + np.float32(extra), self.stretch[0])
             return self.family.draw(moved, noise, self.limits)
 
         (drawn, expected), wide = replicate(0.0), terms.astype(float)
         if not self.steps:
             values = self.sample.values[self.rows]
             self.observed = np.clip(values, *usual_range(values))
-            slopes = (replicate(_NUDGE)[1] - expected) / _NUDGE
-            self.inverse = np.linalg.inv(_steadied((wide * slopes) @ wide.T, 1e-3))
+            slopes = np.abs(replicate(_NUDGE)[1] - expected) / _NUDGE
+            self.penalty = _PRIOR_ROWS * slopes.mean() + 1e-9
+            self.inverse = np.linalg.inv((wide * slopes) @ wide.T + self.penalty * np.eye(len(wide)))
         self.steps += 1
-        self.shift += self.inverse @ (wide @ (self.observed - expected)) / (self.steps + 1)
+        missed = wide @ (self.observed - expected) - self.penalty * self.shift
+        self.shift += self.inverse @ missed / (self.steps + 1)
         both = np.array([self.observed, drawn])
-        both -= np.linalg.solve(_steadied(wide @ wide.T, 1e-6), wide @ both.T).T @ wide
+        both -= np.linalg.solve(wide @ wide.T + 1e-3 * np.eye(len(wide)), wide @ both.T).T @ wide
         seen, replicated = np.einsum("ki,ki->k", both, both)
         step = (seen - replicated) / (seen + replicated + 1e-300) / (self.steps + 1)
         self.stretch[0] = min(max(self.stretch[0] + step, -_MOST_STRETCH), _MOST_STRETCH)
-
-
-def _steadied(products: np.ndarray, share: float) -> np.ndarray:
-    """With a ridge, as terms may be collinear."""
-    products.flat[:: len(products) + 1] += share * products[0, 0] + 1e-6
-    return products

@@ -93,7 +93,7 @@ class Family(Distribution):
         raise TypeError(f"A {self.title} is not plain.")
 
     def moved(self, parameters: Arrays, shift: np.ndarray, stretch: float) -> Arrays:
-        """A number's parameters, with each centre shifted and the noise multiplied by ``exp(stretch)``."""
+        """A number's parameters, with centres `shift` noises away, and the noise times ``exp(stretch)``."""
         return parameters
 
     def labelled(self, labels: Labels) -> Named:

@@ -91,7 +91,7 @@ class Normal(Family):
         return np.ones(len(values), bool)
 
     def moved(self, parameters: Arrays, shift: np.ndarray, stretch: float) -> Arrays:
-        return parameters[0] + shift, parameters[1] * math.exp(-2 * stretch)
+        return parameters[0] + shift / np.sqrt(parameters[1]), parameters[1] * math.exp(-2 * stretch)
 
     def state(self) -> dict[str, np.ndarray]:
         return self.predictor.state() | {"noise": self.settings} | under("variance", self.forest._asdict())

@@ -55,6 +55,13 @@ SWITCHES = {
     "unshrunk clear terms": Switch(
         {"pilot.screening.clear_terms": always(False)}, (stress.interaction_bias,)
     ),
+    "calibration": Switch({"calibration.CalibratedEquation._refine": always(None)}),
+    "allowance for drawn coefficients": Switch({"calibration.MOST_ALLOWED": 0.0}),
+    "found interactions": Switch({"interactions.SCORE": np.inf}, (stress.interaction_bias,)),
+    "effects of codes": Switch({"features.MOST_CODES": 0}),
+    "scales as ordinal": Switch({"pilot.choices.SCALE_POINTS": 0}),
+    "contradicting values": Switch({"pilot.rough_fill.CONTRADICTION": (np.inf, 0)}, (stress.near_identity,)),
+    "restart of tied gaps": Switch({"steps.ties.Ties.cover": always(None)}, (stress.near_identity,)),
     "block updates": Switch({"steps.blocks.Blocks.search": always(None)}),
     "few values as ordinal": Switch({"pilot.choices.MOST_VALUES": 0}),
     "point masses": Switch({"pilot.shapes.point_masses": always(np.empty(0))}),

@@ -18,12 +18,9 @@ def _impute(data: pd.DataFrame, seed: int, **options: object) -> bi.Imputations:
 
 
 def near_identity() -> float:
-    """The point error on six sets of 1,000 diamonds, whose sizes nearly determine each other."""
-    pair, errors = large.masked_pair("ggplot2/diamonds", None), []
-    for seed in range(6):
-        truth, masked = (part[1000 * seed :][:1000] for part in pair)
-        errors.append(masking.score(truth, masked, _impute(masked, seed).point(), [])["point"])
-    return float(np.mean(errors))
+    """The point error on 10,000 diamonds, whose sizes nearly determine each other, errors and all."""
+    truth, masked = large.masked_pair("ggplot2/diamonds", None)
+    return masking.score(truth, masked, _impute(masked, 0, max_sweeps=60).point(), [])["point"]
 
 
 def typing_error() -> float:

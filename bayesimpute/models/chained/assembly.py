@@ -32,7 +32,7 @@ class Assembly:
     """Makes fresh steps for one table and run. It settles every spec first, so chains only read them."""
 
     def __init__(self, setup: Setup, run: Run) -> None:
-        self.setup, self.by_pymc = setup, run.sampler == "pymc"
+        self.setup, self.by_pymc, self.told = setup, run.sampler == "pymc", run.analysis is not None
         self.analysis: Analysis | None = None
         self.samplers: Samplers | None = None
         self._samples: dict[int, Sample] = {}

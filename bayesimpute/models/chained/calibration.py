@@ -17,6 +17,7 @@ from bayesimpute.models.chained.state import State
 from bayesimpute.table.inference import usual_range
 
 EARLY, EVERY = range(5, 15), 5  # the updates after which the offset is refined: these, and then every fifth
+MOST_ALLOWED = 0.2  # of the noise's variance
 _NUDGE = 0.05
 _PRIOR_ROWS = 20  # the offset is held at zero with the weight of so many rows
 _MOST_SHIFT, _MOST_STRETCH = (
@@ -37,7 +38,7 @@ class CalibratedEquation(Equation):
         self.updates = self.steps = 0
         self.observed, self.inverse, self.penalty = np.empty(0), np.empty((0, 0)), 0.0
         # Drawn coefficients add this share of the noise's variance to a fill, so the noise gives it up.
-        self.allowance = 0.5 * np.log1p(-min((len(self.terms) - 1) / len(self.rows), 0.2))
+        self.allowance = 0.5 * np.log1p(-min((len(self.terms) - 1) / len(self.rows), MOST_ALLOWED))
 
     def update(self, rng: Generator, state: State) -> None:
         super().update(rng, state)

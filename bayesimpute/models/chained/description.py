@@ -1,11 +1,12 @@
 """What the chained equations decided on their own, as notes, and a methods paragraph worded from those."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
 from bayesimpute.models.chained.assembly import Assembly
+from bayesimpute.models.chained.calibration import CalibratedEquation
 from bayesimpute.models.chained.equation import Equation
 from bayesimpute.models.chained.setup import Setup
 from bayesimpute.models.chained.spec import FACTOR, MAIN, SPARSE
@@ -16,7 +17,7 @@ from bayesimpute.table.notes import Note
 from bayesimpute.wording import joined, named
 
 _NAMED_LEVELS = 3
-_DRAWN_BY = "drawn by "
+_DRAWN_BY, _FOUND = "drawn by ", "plainly follows "
 _ADDED = {
     "transformed": "a monotone transformation",
     "point_masses": "point masses at repeated values",
@@ -24,6 +25,7 @@ _ADDED = {
     "products": "squares or products of predictors",
     "neighbours": "predictors taken from similar records",
     "flexible_noise": "errors from a mixture of two normals whose variance could depend on the predictors",
+    "codes": "effects for each value of whole numbers that may be codes",
 }
 
 
@@ -57,6 +59,8 @@ def decisions(assembly: Assembly, blocked: np.ndarray) -> Iterator[Note]:
             said["compatible"] = f"drawn compatible with {roles.formula.text}"
         if weighed and j in roles.restating and j not in setup.structure.following(roles.outcome):
             said["restates"] = "restates the outcome, so it does not predict the analysis's covariates"
+        if roles.formula and j in roles.outcome and not assembly.told:
+            said["interaction"] = f"{_FOUND}the regression {roles.formula.text}"
         if blocked[j]:
             said["blocked"] = (
                 "redrawn together with other gaps of its row, as they predict each other closely"
@@ -81,16 +85,20 @@ def _choices(setup: Setup, equation: Equation) -> Iterator[Note]:
     which = {
         "point_masses": labels.levels[1:][: len(spec.masses)],
         "products": labels.terms[first - 1 :][: len(spec.pairs)],
+        "codes": [str(table.names[k]) for k in features.owners[np.intersect1d(spec.sources, features.codes)]],
     }
     parts = [
         *equation.family.parts,
         *["products"] * bool(len(spec.pairs)),
+        *["codes"] * bool(which["codes"]),
         *["neighbours"] * bool(len(spec.near_fields)),
     ]
     yield Note(name, "family", _DRAWN_BY + equation.family.title)
     for code in (code for code in _ADDED if code in parts):
         text = f"modelled with {_ADDED[code]}"
         yield Note(name, code, f"{text} ({', '.join(which[code])})" if code in which else text, text)
+    if isinstance(equation, CalibratedEquation) and not equation.family.keeps_moments:
+        yield Note(name, "calibrated", "its draws are calibrated to its observed variance and covariances")
     if "few_values" in parts:
         yield Note(name, "few_values", f"has just {len(spec.support)} values, so only those are drawn")
     if offered - kept and j not in setup.structure.cluster_level:
@@ -114,7 +122,7 @@ def _choices(setup: Setup, equation: Equation) -> Iterator[Note]:
         )
 
 
-def sentences(table: Table, notes: Iterable[Note], run: Run, trees: int) -> Iterator[str]:
+def sentences(table: Table, notes: Sequence[Note], run: Run, trees: int) -> Iterator[str]:
     """The notes outlive the sampler's state, so this holds for a result that any version saved."""
     having, regressions = defaultdict[str, list[Hashable]](list), defaultdict[str, list[Hashable]](list)
     for note in notes:
@@ -137,6 +145,8 @@ def sentences(table: Table, notes: Iterable[Note], run: Run, trees: int) -> Iter
                 f"The regressions also held a sum of {trees} soft Bayesian trees (fewer in some), for "
                 "non-linearity and interactions (Chipman, George and McCulloch, 2010; Linero and Yang, 2018)."
             )
+    if calibrated := having["calibrated"]:
+        yield f"Draws of {named(calibrated)} were calibrated to the observed variances and covariances."
     if sparse := having["sparse_levels"]:
         yield (
             f"The effects of categories in which {named(sparse)} had seldom been observed had a normal "
@@ -156,8 +166,12 @@ def sentences(table: Table, notes: Iterable[Note], run: Run, trees: int) -> Iter
     if shared := [field.name for field in fields if field.name in having["cluster_level"]]:
         yield f"We imputed {named(shared)} once for each cluster."
     if exact := having["compatible"]:
+        found = (
+            f"{n.text.removeprefix(_FOUND)}, which the data showed" for n in notes if n.code == "interaction"
+        )
+        model = next(found, f"the analysis model {run.analysis}")
         yield (
-            f"We drew {named(exact)} compatibly with the analysis model {run.analysis} (Bartlett and others, "
+            f"We drew {named(exact)} compatibly with {model} (Bartlett and others, "
             "2015), taking any other variables as auxiliary predictors of the outcome."
         )
     if rough := having["approximate"]:

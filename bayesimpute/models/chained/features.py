@@ -98,7 +98,7 @@ class Features:
         self.means = Means(len(owners), sources, owners[sources])
         self.owners = np.append(owners, self.means.fields)  # each feature's field; -1 for the constant
         self.groups = np.append(groups, np.full(len(sources), MAIN))
-        self.codes = [coding.rows[-1] for coding in codings if len(coding.codes)]
+        self.codes = np.array([coding.rows[-1] for coding in codings if len(coding.codes)], int)
         self.splittable = self.groups == MAIN
         self.splittable[[0, *scored]] = False
 

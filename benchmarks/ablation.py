@@ -62,6 +62,7 @@ SWITCHES = {
     "scales as ordinal": Switch({"pilot.choices.SCALE_POINTS": 0}),
     "contradicting values": Switch({"pilot.rough_fill.CONTRADICTION": (np.inf, 0)}, (stress.near_identity,)),
     "restart of tied gaps": Switch({"steps.ties.Ties.cover": always(None)}, (stress.near_identity,)),
+    "joint draws of terms": Switch({"chain.THOROUGH_EVERY": 1}),
     "block updates": Switch({"steps.blocks.Blocks.search": always(None)}),
     "few values as ordinal": Switch({"pilot.choices.MOST_VALUES": 0}),
     "point masses": Switch({"pilot.shapes.point_masses": always(np.empty(0))}),

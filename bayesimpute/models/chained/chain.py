@@ -10,6 +10,7 @@ from bayesimpute.models.chained.steps.blocks import Blocks, refill
 from bayesimpute.models.chained.steps.delta import BEFORE_DELTA, Deltas
 
 SEARCH_AT = 6  # the warm-up sweep at which the equations are good enough to show what sticks
+THOROUGH_EVERY = 4  # sweeps, once a chain has had to be extended
 BLOCKED = "blocked"
 
 
@@ -21,7 +22,7 @@ class Chain:
         self.cells, self.expected, self.named = self.state.cells, self.state.expected, named_state(self.steps)
         self.blocks, self.deltas = Blocks(self.steps, assembly.reduced, self.state), Deltas(assembly.setup)
         self.before_delta, self.sweeps = self.cells, 0
-        self.resting, self.every = set[int](), 1
+        self.resting, self.every, self.extended = set[int](), 1, False
         # A covariate's equations are fitted to its fills, so it must follow its condition at once.
         structure, covariates = self.state.structure, set(assembly.setup.roles.covariates)
         self.followers = {
@@ -33,6 +34,7 @@ class Chain:
     def sweep(self) -> None:
         rng, state = self.rng, self.state
         self.deltas.undo(state, self.before_delta)
+        state.thorough = self.extended and self.sweeps % THOROUGH_EVERY == 2
         if self.sweeps == SEARCH_AT:
             self.blocks.search(rng, state)
         if self.sweeps % 2 == 0:  # that is enough, and halves the cost
@@ -52,6 +54,7 @@ class Chain:
 
     def rest(self, fields: set[int], every: int) -> None:
         """Visit these fields less often. Where rules bind the columns, all must keep in step."""
+        self.extended = True
         if not self.deltas.moved:
             self.blocks.search(self.rng, self.state)
         if not (self.deltas.moved or self.state.structure.active):

@@ -27,13 +27,14 @@ class Design(NamedTuple):
     scratch: np.ndarray  # [3, row]
     size: int  # rows before padding
     duplicates: np.ndarray = np.empty(0)  # each row's duplicate record's value, or NaN
+    thorough: bool = False  # whether an update should also make its slower moves
 
     def only(self, rows: np.ndarray) -> "Design":
         """The design of some increasing `rows` (int32). This one is overwritten."""
         _gather(self.matrix, NOTHING_BORROWED, np.arange(len(self.matrix)), rows, self.matrix)
         end = _padded(len(rows))
         work = self.weights[:end], self.residual[:end], self.spare[:end], self.scratch
-        return Design(self.matrix, *work, len(rows))
+        return Design(self.matrix, *work, len(rows), thorough=self.thorough)
 
 
 class Workspace:

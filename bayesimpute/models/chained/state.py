@@ -29,6 +29,7 @@ class State:
         )
         self.clusters = setup.clusters() if self.fitted else None
         self.borrowed = setup.borrowed() if self.fitted else {}
+        self.thorough = False  # see `Design`
         self._space, self._remembered = Workspace(), dict[Hashable, Any]()
 
     @classmethod
@@ -108,6 +109,7 @@ class State:
         borrowed = self.borrowed.get(j)
         lent = borrowed.predictors if borrowed else NOTHING_BORROWED
         design = self._space.design(self.features, lent, (spec.sources, spec.pairs), rows, edit)
+        design = design._replace(thorough=True) if self.thorough else design
         if borrowed and len(spec.duplicate_fields):
             return design._replace(duplicates=borrowed.matches(rows))
         return design

@@ -53,7 +53,7 @@ class Normal(Family):
         return (transform(self.line, self._usual(values)).astype(np.float32),)
 
     def update(self, rng: Generator, design: Design, response: Arrays) -> None:
-        matrix, weights, residual, wide, scratch, size, _ = design
+        matrix, weights, residual, wide, scratch, size = design[:6]
         if size and not self.predictor.linear.coefficients[0, 0]:
             self._start(rng, design, response[0])
         self.predictor.evaluate(residual, design)

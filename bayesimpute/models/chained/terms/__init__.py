@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.random import Generator
+from scipy.linalg import solve_triangular
 
 from bayesimpute.models.chained.design import Design
 from bayesimpute.models.chained.spec import Priors, Spec
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from bayesimpute.models.chained.scope import Scope
 
 TERMS: list[type[Term]] = [RandomEffects, Trees]
+_MOST_ROWS_TOGETHER = 50_000  # beyond which that takes too much memory
 
 
 class Predictor:
@@ -40,6 +42,25 @@ class Predictor:
         """One Gibbs scan of output k, given the design's weights and residual."""
         for term in self.terms:
             term.update(rng, design, k, self)
+        if design.thorough and design.size <= _MOST_ROWS_TOGETHER:
+            self._draw_together(rng, design, k)
+
+    def _draw_together(self, rng: Generator, design: Design, k: int) -> None:
+        """Terms that can stand in for each other trade places slowly, which shows where they extrapolate."""
+        bases = list(filter(None, (term.basis(rng, design, k) for term in self.terms)))
+        if len(bases) < 2:
+            return
+        matrix, now, precisions = (np.concatenate(part, dtype=float) for part in zip(*bases, strict=True))
+        roots, residual = np.sqrt(design.weights[: design.size]), design.residual[: design.size]
+        gram = (weighted := matrix * roots) @ weighted.T
+        gram[np.diag_indices_from(gram)] += 1e-12 * gram.diagonal() + precisions
+        lower = np.linalg.cholesky(gram)
+        half = solve_triangular(lower, weighted @ (roots * residual) - precisions * now, lower=True)
+        step = solve_triangular(lower.T, half + rng.standard_normal(len(now)))
+        residual -= step @ matrix
+        for basis in bases:
+            basis.coefficients[:] += step[: len(basis.matrix)]
+            step = step[len(basis.matrix) :]
 
     def intercept(self, k: int) -> tuple[np.ndarray, float]:
         """A view of output k's intercept, which any term may move along with it, and its prior precision."""

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     from bayesimpute.models.chained.terms import Predictor
 
 NO_CORRECTION = np.empty((0, 0))
+
+
+class Basis(NamedTuple):
+    matrix: np.ndarray  # [coefficient, row]
+    coefficients: np.ndarray  # a view
+    precisions: np.ndarray  # of their prior, given a draw of any latent scales
 
 
 class Term(ABC):
@@ -55,6 +61,10 @@ class Term(ABC):
         Returns what to add to X'WX, with what to add to X'Wr as a last column.
         """
         return NO_CORRECTION
+
+    def basis(self, rng: Generator, design: Design, k: int) -> Basis | None:
+        """Output k as a normal linear regression, so that it can be drawn together with other terms."""
+        return None
 
     def start(self, variance: float) -> None:
         """Adapt the starting values to the variance that the linear term leaves."""

@@ -60,6 +60,20 @@ def add_trees(matrix: np.ndarray, forest: Forest, out: np.ndarray, multiply: boo
             out[i] = out[i] * (ONE - share + share * leaf) if multiply else out[i] + share * leaf
 
 
+@vector_kernel
+def leaf_shares(matrix: np.ndarray, forest: Forest, out: np.ndarray) -> None:
+    """Each row's share of each leaf, as ``out[tree, row]``."""
+    for t in range(len(out)):
+        for d in range(DEPTH):
+            x, slope, offset = (
+                matrix[forest.variables[t, d]],
+                forest.splits[t, d, SLOPE],
+                forest.splits[t, d, OFFSET],
+            )
+            for i in range(out.shape[1]):
+                out[t, i] = (out[t, i] if d else ONE) * ramp(x[i], slope, offset)
+
+
 @kernel
 def propose_split(
     rng: Generator, forest: Forest, prior: SplitPrior, t: int, d: int, soft: bool, split: np.ndarray

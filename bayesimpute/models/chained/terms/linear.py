@@ -13,7 +13,7 @@ from numpy.random import Generator
 
 from bayesimpute.models.chained.design import ZERO, Design
 from bayesimpute.models.chained.spec import SPARSE, UNSHRUNK, Priors, Spec
-from bayesimpute.models.chained.terms.base import Term
+from bayesimpute.models.chained.terms.base import Basis, Term
 from bayesimpute.numerics.compiler import inner_kernel, kernel, vector_kernel
 from bayesimpute.numerics.linalg import cholesky, solve_lower, solve_upper
 from bayesimpute.numerics.variances import half_cauchy_variance
@@ -54,6 +54,10 @@ class Linear(Term):
         _update(
             rng, *design[:3], correction, self.prior, self.coefficients[k], self.local[k], self.overall[k]
         )
+
+    def basis(self, rng: Generator, design: Design, k: int) -> Basis:
+        precisions = prior_precisions(self.prior, self.local[k], self.overall[k])
+        return Basis(design.matrix[: len(precisions), : design.size], self.coefficients[k], precisions)
 
     def state(self) -> dict[str, np.ndarray]:
         return {"coefficients": self.coefficients, "local": self.local, "global": self.overall}
@@ -126,6 +130,14 @@ def cross_products(
 @inner_kernel
 def prior_precision(prior: Prior, local: np.ndarray, overall: np.ndarray, a: int) -> float:
     return prior.slabs[a] ** -2 + (1.0 / (local[a] * overall[prior.groups[a]]) if prior.groups[a] >= 0 else 0)
+
+
+@kernel
+def prior_precisions(prior: Prior, local: np.ndarray, overall: np.ndarray) -> np.ndarray:
+    precisions = np.zeros(len(local))
+    for a in range(len(local)):
+        precisions[a] = prior_precision(prior, local, overall, a)
+    return precisions
 
 
 @kernel

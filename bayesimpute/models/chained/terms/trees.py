@@ -12,7 +12,7 @@ from numpy.random import Generator
 
 from bayesimpute.models.chained.design import ZERO, Design
 from bayesimpute.models.chained.spec import Priors, Spec
-from bayesimpute.models.chained.terms.base import Term
+from bayesimpute.models.chained.terms.base import Basis, Term
 from bayesimpute.models.chained.terms.forest import (
     DEPTH,
     Forest,
@@ -20,6 +20,7 @@ from bayesimpute.models.chained.terms.forest import (
     accept_split,
     add_trees,
     compare_splits,
+    leaf_shares,
     propose_split,
 )
 from bayesimpute.numerics.compiler import kernel, vector_kernel
@@ -57,6 +58,14 @@ class Trees(Term):
         if forest := self._forest(k):
             scale = self.variances[k], self.limits[k]
             _update(rng, *design[:3], design.scratch, forest, self.prior, *scale, *predictor.intercept(k))
+
+    def basis(self, rng: Generator, design: Design, k: int) -> Basis | None:
+        if not (forest := self._forest(k)):
+            return None
+        shares = np.empty((len(forest.leaves), design.size), np.float32)
+        leaf_shares(design.matrix, forest, shares)
+        gammas = 2 * rng.standard_gamma((LEAF_DEGREES + 1) / 2, len(shares))
+        return Basis(shares, forest.leaves, gammas / (LEAF_DEGREES * self.variances[k] + forest.leaves**2))
 
     def start(self, variance: float) -> None:
         """Trees that start larger than the noise cancel each other, and take long to shrink."""

@@ -22,6 +22,7 @@ from bayesimpute.models.chained.spec import MAIN, SPARSE, UNSHRUNK, Priors
 from bayesimpute.models.chained.state import State
 from bayesimpute.models.chained.terms import Predictor
 from bayesimpute.models.chained.terms.linear import prior_precision
+from bayesimpute.models.chained.terms.trees import Trees
 
 ROWS, GAPS = 14, 3
 OUTCOMES = {
@@ -201,7 +202,7 @@ def summaries(equation):
     return np.concatenate([*parts, *map(np.abs, parts)])
 
 
-def drift(case, sweeps=8):
+def drift(case, sweeps=8, thorough=False):
     """Test B: the largest z-score of a change in mean rank, after sweeps that each redraw the data."""
     (state, equation, built), rng = small(*case), np.random.default_rng(0)
     draws, rows, family, ends = prior_draws(case), np.arange(GAPS, ROWS, dtype=np.int32), equation.family, []
@@ -214,7 +215,7 @@ def drift(case, sweeps=8):
             )
             if sweep == sweeps - 1:  # the data are as likely under the new draw as under their source
                 before = [*before, likelihood(state, equation, rows, outcomes)]
-            design = equation.design(state, rows)
+            design = equation.design(state, rows)._replace(thorough=thorough)
             family.update(rng, design, family.response(design, outcomes))
         ends.append([before, [*summaries(equation), likelihood(state, equation, rows, outcomes)]])
     ranks = stats.rankdata(np.reshape(ends, (2 * len(draws), -1)), axis=0).reshape(len(draws), 2, -1)
@@ -222,6 +223,18 @@ def drift(case, sweeps=8):
     moved = change.any(axis=0)
     assert moved.mean() > 0.5
     return np.max(np.abs(change.sum(axis=0)[moved]) / np.sqrt((change**2).sum(axis=0)[moved]))
+
+
+def test_b_for_the_joint_draw_of_leaves_and_coefficients(monkeypatch):
+    case, basis = ("binary", 3, False), Trees.basis
+    assert drift(case, 4, thorough=True) < 4.5
+
+    def too_firm(*arguments):
+        found = basis(*arguments)
+        return found._replace(precisions=4 * found.precisions)
+
+    monkeypatch.setattr(Trees, "basis", too_firm)
+    assert drift(case, 4, thorough=True) > 4.5
 
 
 @pytest.mark.parametrize("case", [*CASES, HURDLE], ids=str)

@@ -166,7 +166,7 @@ def check_contract(data, result):
                 assert np.isfinite(numbers).all(), name
                 if k and (known == known.round()).all():
                     assert (numbers == numbers.round()).all(), name
-                if f"{name}: bounded below by 0" in " ".join(result.notes):
+                if any((note.column, note.code) == (name, "floor") for note in result.notes):
                     assert (numbers >= 0).all(), name
             elif len(fills) and not isinstance(seen.iloc[0], datetime.date | datetime.timedelta | pd.Period):
                 assert set(fills) <= set(seen), name

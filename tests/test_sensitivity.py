@@ -73,7 +73,9 @@ def test_a_shift_of_a_complete_table_waits_for_new_rows(data):
 
 def test_whole_numbers_stay_whole_and_in_bounds(data, plain):
     gaps = np.tile(data.visits.isna(), 10)
-    steps = (impute(data, visits=Column(delta=0.3)).long().visits - plain.long().visits)[gaps]
+    raised = impute(data, visits=Column(delta=0.3)).long().visits
+    steps = (raised - plain.long().visits)[gaps & (plain.long().visits < 3)]
+    assert raised.max() == 3
     assert set(steps) == {0, 1} and abs(steps.mean() - 0.3) < 4 * np.sqrt(0.21 / len(steps))
     lowered = impute(data, visits=Column(delta=-2)).long().visits[gaps]
     assert (lowered == np.maximum(plain.long().visits[gaps] - 2, 0)).all()

@@ -42,7 +42,8 @@ def test_kind_is_inferred_and_noted(values, kind):
         (RNG.poisson(3, 300), True),
         (np.maximum(RNG.normal(size=300), 0), True),
         (RNG.lognormal(size=300), True),
-        (RNG.normal(4, 1, 300), False),
+        (RNG.normal(4, 1, 300), True),
+        (np.linspace(3.1, 5.3, 15), False),
     ],
 )
 def test_a_floor_at_zero_needs_evidence(values, bounded):

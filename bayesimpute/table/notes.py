@@ -5,6 +5,7 @@ from typing import Any, Self
 
 # Decisions that every table meets. The rest are shown when a result is printed.
 _ROUTINE = {
+    *("lower_end", "upper_end", "calibrated", "codes"),
     *("kind", "floor", "visited", "compatible", "cluster_level", "derived", "not_applicable", "clusters"),
     *("point_masses", "equation", "family", "transformed", "duplicates", "products", "neighbours", "blocked"),
     *("flexible_noise", "few_values", "screened", "shrunk", "informed", "normal_scores", "random_effects"),

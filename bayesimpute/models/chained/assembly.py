@@ -36,14 +36,14 @@ class Assembly:
         self.analysis: Analysis | None = None
         self.samplers: Samplers | None = None
         self._samples: dict[int, Sample] = {}
+        if run.family is not None and not self.told:
+            raise ValueError(
+                "family= is the family of analysis=. Give that formula too, or leave family out."
+            )
         if setup.roles.formula:
             from bayesimpute.models.chained.analysis import outcome
 
             self.analysis = outcome.Analysis(setup, setup.roles.formula, run.family)
-        elif run.family is not None:
-            raise ValueError(
-                "family= is the family of analysis=. Give that formula too, or leave family out."
-            )
         if self.by_pymc or any(callable(field.spec.method) for field in setup.table.fields):
             from bayesimpute.models.chained import pymc_samplers
 

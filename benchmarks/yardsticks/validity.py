@@ -1,6 +1,6 @@
 """Validity yardstick: do pooled 95% intervals hold the true coefficient 95% of the time?
 
-    python -m benchmarks.yardsticks.validity [--reps N] [--model NAME] [--aware] [SCENARIO ...]
+    python -m benchmarks.yardsticks.validity [--reps N] [--first SEED] [--model NAME] [--aware] [SCENARIO ...]
         [--peers NAME ...] [--rscript PATH]
 
 --aware tells the imputer the analysis formula (`analysis=`). The fits and Rubin's rules here are
@@ -175,13 +175,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scenarios", nargs="*")
     parser.add_argument("--reps", type=int, default=400)
+    parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--model", default="auto")
     parser.add_argument("--aware", action="store_true")
     parser.add_argument("--peers", nargs="+", default=[], choices=[p for p in PEERS if p not in SINGLE_FILL])
     parser.add_argument("--rscript", default="Rscript")
     args = parser.parse_args()
+    seeds = range(args.first, args.first + args.reps)
     chosen = {name: SCENARIOS[name] for name in args.scenarios or SCENARIOS}
-    print(run(chosen, range(args.reps), args.model, args.aware).round(3), flush=True)
+    print(run(chosen, seeds, args.model, args.aware).round(3), flush=True)
     installed = Imputers([args.rscript], None)
     for method in installed.among(args.peers):
-        print(f"\n{method}\n{run_peer(chosen, range(args.reps), method, installed).round(3)}", flush=True)
+        print(f"\n{method}\n{run_peer(chosen, seeds, method, installed).round(3)}", flush=True)

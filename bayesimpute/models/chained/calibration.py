@@ -3,8 +3,11 @@
 An equation is fitted on its own scale, and shrinks its curves. Values drawn from it for the observed rows
 would then not have the data's own variance, nor their covariances with the predictors, and effects would
 fade. So such replicates are drawn, and the equation's centre and spread are moved until they do, on average
-over the posterior. The move is an offset: the parameters, and their uncertainty, are those of the graph.
+over the posterior. The move is an offset, outside the graph. With heavy tails the moments are less sure than
+the posterior is, so the offset also varies by the excess of their sandwich variance.
 """
+
+import math
 
 import numpy as np
 from numpy.random import Generator
@@ -18,7 +21,7 @@ from bayesimpute.table.inference import usual_range
 
 EARLY, EVERY = range(5, 15), 5  # the updates after which the offset is refined: these, and then every fifth
 MOST_ALLOWED = 0.2  # of the noise's variance
-_NUDGE = 0.05
+_NUDGE, _MOST_DOUBT = 0.05, 0.15
 _PRIOR_ROWS = 20  # the offset is held at zero with the weight of so many rows
 _MOST_SHIFT, _MOST_STRETCH = (
     np.float32(1),
@@ -34,7 +37,10 @@ class CalibratedEquation(Equation):
         groups = self.spec.groups
         moved = (groups == UNSHRUNK) | (self.spec.sources[: len(groups)] == PRODUCT)
         self.terms, self.rows = np.union1d([0], np.flatnonzero(moved)), sample.rows
-        self.shift, self.stretch = np.zeros(len(self.terms), np.float32), np.zeros(1)
+        # Each has a settled part, and one that every update redraws, with the spread `root` or `doubt`.
+        self.shift, self.stretch = np.zeros((2, len(self.terms)), np.float32), np.zeros(2)
+        self.root = np.zeros((len(self.terms), 0))
+        self.doubt = 0.0
         self.updates = self.steps = 0
         self.observed, self.inverse, self.penalty = np.empty(0), np.empty((0, 0)), 0.0
         # Drawn coefficients add this share of the noise's variance to a fill, so the noise gives it up.
@@ -45,18 +51,19 @@ class CalibratedEquation(Equation):
         self.updates += 1
         if not self.family.keeps_moments and (self.updates in EARLY or self.updates % EVERY == 0):
             self._refine(rng, state)
+        self.shift[1] = self.root @ rng.standard_normal(self.root.shape[1])
+        self.stretch[1] = self.doubt * rng.standard_normal()
 
     def predict(self, state: State, rows: np.ndarray) -> Predictive:
         design = self.design(state, rows)
-        shift = self._shifts(design.matrix[self.terms, : design.size])
-        parameters = self.family.moved(self.family.predict(design), shift, self.stretch[0] + self.allowance)
+        shift = _bounded(self.shift.sum(axis=0) @ design.matrix[self.terms, : design.size])
+        parameters = self.family.moved(
+            self.family.predict(design), shift, self.stretch.sum() + self.allowance
+        )
         return Predictive(self.family, parameters, self.limits)
 
     def state(self) -> dict[str, np.ndarray]:
         return super().state() | {"shift": self.shift, "stretch": self.stretch}
-
-    def _shifts(self, terms: np.ndarray) -> np.ndarray:
-        return np.minimum(np.maximum(self.shift @ terms, -_MOST_SHIFT), _MOST_SHIFT)
 
     def _refine(self, rng: Generator, state: State) -> None:
         """One step of stochastic approximation (Robbins and Monro, 1951), scaled as Newton's would be."""
@@ -65,7 +72,9 @@ class CalibratedEquation(Equation):
         terms, parameters = design.matrix[self.terms, : design.size], self.family.predict(design)
 
         def replicate(extra: float) -> tuple[np.ndarray, ...]:
-            moved = self.family.moved(parameters, self._shifts(terms) + np.float32(extra), self.stretch[0])
+            moved = self.family.moved(
+                parameters, _bounded(self.shift[0] @ terms) + np.float32(extra), self.stretch[0]
+            )
             return self.family.draw(moved, noise, self.limits)
 
         (drawn, expected), wide = replicate(0.0), terms.astype(float)
@@ -75,11 +84,22 @@ class CalibratedEquation(Equation):
             slopes = np.abs(replicate(_NUDGE)[1] - expected) / _NUDGE
             self.penalty = _PRIOR_ROWS * slopes.mean() + 1e-9
             self.inverse = np.linalg.inv((wide * slopes) @ wide.T + self.penalty * np.eye(len(wide)))
+            if self.family.smooth(parameters, drawn).any():
+                influence = self.inverse @ (wide * (self.observed - expected))
+                efficient = np.linalg.inv(wide @ wide.T + _PRIOR_ROWS * np.eye(len(wide)))
+                variances, axes = np.linalg.eigh(influence @ influence.T - efficient)
+                self.root = axes * np.sqrt(np.maximum(variances, 0))
         self.steps += 1
-        missed = wide @ (self.observed - expected) - self.penalty * self.shift
-        self.shift += self.inverse @ missed / (self.steps + 1)
+        missed = wide @ (self.observed - expected) - self.penalty * self.shift[0]
+        self.shift[0] += self.inverse @ missed / (self.steps + 1)
         both = np.array([self.observed, drawn])
         both -= np.linalg.solve(wide @ wide.T + 1e-3 * np.eye(len(wide)), wide @ both.T).T @ wide
         seen, replicated = np.einsum("ki,ki->k", both, both)
+        excess = np.sum(np.square(both[0] ** 2)) / (seen**2 + 1e-300) - 3 / len(drawn)
+        self.doubt = min(math.sqrt(max(excess, 0.0)) / 2, _MOST_DOUBT)
         step = (seen - replicated) / (seen + replicated + 1e-300) / (self.steps + 1)
         self.stretch[0] = min(max(self.stretch[0] + step, -_MOST_STRETCH), _MOST_STRETCH)
+
+
+def _bounded(shifts: np.ndarray) -> np.ndarray:
+    return np.minimum(np.maximum(shifts, -_MOST_SHIFT), _MOST_SHIFT)

@@ -53,6 +53,7 @@ class Imputations(Sequence[pd.DataFrame]):
     def draw(cls, table: Table, model: Model, run: Run) -> "Imputations":
         """Sample a model of a coded table."""
         model.check(table, run)
+        table = model.prepare(table)
         require_memory(
             _kept_bytes(table, run) + model.working_bytes(table, run),
             "Lower m, drop columns, or fit on a sample and fill the rest with result.impute_new.",

@@ -8,8 +8,8 @@ from bayesimpute.formula.demands import Request, demands, meaning
 from bayesimpute.formula.design import floats_of, levels_of
 from bayesimpute.formula.parsing import Formula, family_name
 from bayesimpute.models.base import Model
-from bayesimpute.models.chained.roles import assign_roles, ungrouped, unmodelled
-from bayesimpute.models.chained.structure import Structure
+from bayesimpute.models.chained.links import Links
+from bayesimpute.models.chained.roles import arrange, ungrouped, unmodelled
 from bayesimpute.pooling.sources import Suited
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Table
@@ -88,6 +88,10 @@ def _lacking(
         return [], (), None
     rules = Rules(fitted)
     derived = {fitted.names[j] for j, rule in rules.derive.items() if rule.expression.nonlinear} & filled
+    links = Links(fitted, formula)
+    curved = {fitted.names[j] for j, relation in links.derived.items() if relation.curved} & filled
+    if curved.intersection(formula.predictor_columns) and _obstacle(formula, fitted, model) is None:
+        derived |= curved  # nobody asked for a found relation, so it is never the reason for a refusal
     ordered = (field.name for field in fitted.fields if field.kind not in ("binary", "nominal"))
     numeric = {name for name in ordered if levels_of(fitted.frame[name]) is None}
     parts = demands(formula, derived, numeric)
@@ -179,7 +183,7 @@ def _obstacle(formula: Formula, table: Table, model: Model) -> CannotRedraw | No
     if carried := unmodelled(table, formula):
         return CannotRedraw(carried, "Impute with that column modelled, by bi.Column(kind=...) and no role")
     try:
-        assign_roles(Structure(table), replace(formula, group=()))
+        arrange(table, replace(formula, group=()))
     except ValueError:
         reason = "its outcome and its predictors follow from each other"
         return CannotRedraw(reason, "Take the predictor that follows from the outcome out of the formula")

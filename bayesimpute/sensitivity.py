@@ -160,6 +160,7 @@ def tipping_point(
         raise ValueError(f"toward names a level, but {column!r} holds numbers. Remove it.")
     if toward is None and field.kind == "nominal" and field.n_levels > 2:
         raise ValueError(f"The levels of {column!r} have no order. Name one to shift to with toward=.")
+    result = _unlinked(result, result.table.index_of(column))
     unshifted = result.pool(analysis, family, redraw=redraw, df=df)
     result, notes = unshifted.redrawn or result, dict.fromkeys(unshifted.notes)
 
@@ -219,6 +220,14 @@ def _margin(start: pd.Series, null: float, lower: Any, upper: Any) -> Any:
     """Positive while an interval lies as `start` does: above `null`, below it, or across."""
     above, below = lower - null, null - upper
     return above if start["lower"] > null else below if start["upper"] < null else -np.maximum(above, below)
+
+
+def _unlinked(result: Imputations, j: int) -> Imputations:
+    """Found relations yield to a delta, so a fit that keeps any on field j is repeated without those."""
+    found = result.table.relations or ()
+    if (others := tuple(relation for relation in found if j not in relation.fields)) == found:
+        return result
+    return Imputations.draw(replace(result.table, relations=others), result.model, result.run)
 
 
 def _shifted_field(result: Imputations, column: Hashable) -> Field:

@@ -49,7 +49,7 @@ def from_trace(
     table = Table.from_frame(data, columns)
     for name, spec in table.columns.items():
         ruled = spec.given().keys() & {"derive", "only_if", "delta"}
-        if ruled or spec.method == "pmm" or spec.role == "group":
+        if ruled or spec.bound_expressions or spec.method == "pmm" or spec.role == "group":
             raise ValueError(
                 f"Column {name!r} has a rule that bi.impute applies outside the graphs, so tables from a "
                 "trace would break it. Use bi.impute(..., sampler='pymc'), or bi.Column(method=function)."

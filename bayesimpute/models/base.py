@@ -52,6 +52,10 @@ class Model(ABC):
     def build(self, data: Any, columns: Mapping[Any, Column] | None = None) -> Any:
         """The model of this table in PyMC, with its gaps as latent variables."""
 
+    def prepare(self, table: Table) -> Table:
+        """The table with what the model finds out once, and a result keeps with it."""
+        return table
+
     @abstractmethod
     def sample(self, table: Table, run: Run) -> Posterior:
         """Draw from the posterior, by PyMC if ``run.sampler == "pymc"``. The table may have no gaps."""
@@ -89,6 +93,7 @@ class Model(ABC):
         for name, spec in table.columns.items():
             settings = spec.given().keys() - {"kind", "missing", "real", "blank", "bounds", "role"}
             settings |= {"group"} if spec.role == "group" else set()
+            settings |= {"an expression in bounds"} if spec.bound_expressions else set()
             asked += [(f"{setting} (column {name!r})", setting) for setting in sorted(settings)]
         for what, setting in asked:
             if setting not in self.supports:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesimpute.amputation import hide
+from bayesimpute.models.chained.links import Links
 from bayesimpute.sampling.chains import UNSETTLED
 from bayesimpute.sampling.run import is_positive, is_whole, require
 from bayesimpute.table import Field, Table
@@ -63,6 +64,7 @@ def hold_out(result: "Imputations", share: float, max_rows: int | None, new_rows
     require("max_rows", max_rows, enough, f"None or a whole number from {FEWEST_KNOWN}")
     rng = result.run.generator(7)
     table = result.table if new_rows else _unshifted(_sampled(result.table, max_rows, rng))
+    table = result.model.prepare(table)
     chosen = _hidden_cells(table, share, rng)
     following = _following(table, chosen)
     masked, scored = _without(table, chosen | following), chosen & ~following
@@ -101,6 +103,7 @@ def _hidden_cells(table: Table, share: float, rng: np.random.Generator) -> np.nd
     """[field, row]. Derived columns, cluster labels and tick boxes are not imputed, so are not tested."""
     untested = {"derive", "role", "blank"}
     modelled = [j for j, field in enumerate(table.fields) if untested.isdisjoint(field.spec.given())]
+    modelled = sorted(set(modelled) - set(Links(table).derived))
     hidden = np.zeros(table.values.shape, bool)
     for j in [j for j in modelled if j in table.incomplete] or modelled:
         rows = rng.permutation(np.flatnonzero(~np.isnan(table.values[j])))
@@ -118,8 +121,8 @@ def _hidden_cells(table: Table, share: float, rng: np.random.Generator) -> np.nd
 def _following(table: Table, hidden: np.ndarray) -> np.ndarray:
     """The cells that follow from hidden ones, and must go too: a known BMI would give a weight away."""
     rules, following = Rules(table), np.zeros_like(hidden)
-    for j in rules.order:
-        following[j] = (hidden[rules.parents[j]] | following[rules.parents[j]]).any(axis=0)
+    for j, parents in ({j: rules.parents[j] for j in rules.order} | Links(table).parents).items():
+        following[j] = (hidden[parents] | following[parents]).any(axis=0)
     return following
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from bayesimpute.plots.scales import FEWEST_SHARING
 from bayesimpute.table import Table, frames
+from bayesimpute.table.column import fixed_side
 from bayesimpute.table.identifiers import names_cases
 from bayesimpute.table.missing_codes import CODES, is_gap_word
 from bayesimpute.table.units import family
@@ -66,6 +67,8 @@ class Disclosure:
         """One of a column's settings, as it can be printed."""
         if key in ("derive", "only_if", "delta_if"):
             return repr(self.rule(value))
+        if key == "bounds":
+            return repr(tuple(side if fixed_side(side) is side else self.rule(side) for side in value))
         named = value if key in ("missing", "real", "delta") and isinstance(value, tuple | Mapping) else ()
         return getattr(value, "__name__", repr(value)) if all(self.shared(name, x) for x in named) else "..."
 

@@ -1,6 +1,6 @@
 """A methods paragraph for a paper, covering what Sterne and others (2009) ask to be reported."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +11,7 @@ from bayesimpute.plots.traces import independent_passes
 from bayesimpute.pooling import Pooled
 from bayesimpute.report.disclosure import Disclosure
 from bayesimpute.sampling.convergence import unsettled
-from bayesimpute.table import Field, Table
+from bayesimpute.table import Column, Field, Table
 from bayesimpute.version import __version__
 from bayesimpute.wording import MOST_NAMED, joined, named, number, was
 
@@ -103,7 +103,7 @@ def _column_settings(table: Table) -> Iterator[str]:
         if spec.only_if:
             condition = rule(spec.only_if)
             yield f"Where {condition} did not hold, missing values of {name} were set to {spec.otherwise}."
-        if spec.bounds is not None and (limits := _limits(*spec.bounds)) and not spec.derive:
+        if spec.bounds is not None and (limits := _limits(spec, rule)) and not spec.derive:
             yield f"Draws of {name} were restricted to {limits}."
         if spec.delta is not None:
             yield _shift(field, f" where {rule(spec.delta_if)}" if spec.delta_if else "", disclosure)
@@ -117,9 +117,12 @@ def _column_settings(table: Table) -> Iterator[str]:
         yield f"Imputed values of {named(whole)} were whole numbers."
 
 
-def _limits(low: object, high: object) -> str:
-    sides = {"at least": low, "at most": high}
-    given = [f"{side} {number(x)}" for side, x in sides.items() if x not in (None, np.inf, -np.inf)]
+def _limits(spec: Column, rule: Callable[[str], str]) -> str:
+    given = [
+        f"at {'least' if side < 0 else 'most'} {rule(x) if side in spec.bound_expressions else number(x)}"
+        for side, x in zip((-1, 1), spec.bounds or (), strict=True)
+        if x not in (None, np.inf, -np.inf)
+    ]
     return f"values of {' and '.join(given)}" if given else ""
 
 

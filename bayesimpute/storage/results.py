@@ -22,6 +22,7 @@ import pandas as pd
 
 from bayesimpute.files.reading import EXTENSIONS
 from bayesimpute.models.base import Model, named_model
+from bayesimpute.relations.forms import Lookup, Order, Product, Sum
 from bayesimpute.sampling.posterior import CellSummary, Posterior
 from bayesimpute.sampling.run import Run
 from bayesimpute.storage import container, format_1
@@ -49,7 +50,7 @@ class UnsavedFunction:
 _RECORDS = {
     record.__name__: record
     for record in (CellSummary, Column, Field, Note, Posterior, Run, Units, UnsavedFunction, Variable)
-}
+} | {f"{form.__name__}Relation": form for form in (Lookup, Order, Product, Sum)}
 
 
 def save(path: Any, table: Table, posterior: Posterior, model: Model, run: Run, notes: list[Note]) -> None:
@@ -78,7 +79,7 @@ def save(path: Any, table: Table, posterior: Posterior, model: Model, run: Run, 
     parts |= {
         "codebook": frame.attrs.get(codebook.KEY),
         "polars": _write_polars(table.source, frame),
-        "table": {name: getattr(table, name) for name in ("constants", "carried", "notes")},
+        "table": {name: getattr(table, name) for name in ("constants", "carried", "notes", "relations")},
         "cells": (chosen, posterior.cells[unchosen(shape, chosen)], shape),
         "state": (model.state_version, None if posterior.stale else _seal(state)),
     }
@@ -171,7 +172,7 @@ def load(path: str | os.PathLike[str]) -> tuple[Table, Posterior, Model, Run]:
         if parts.get("codebook"):
             frame.attrs[codebook.KEY] = parts["codebook"]
         table = Table(frame, **parts["table"], values=np.empty(0), source=_polars(parts["polars"], frame))
-        table = replace(table, values=table.like(frame).values)
+        table = replace(table, values=table.like(frame).values, relations=table.relations or ())
         model = named_model(parts["model"], **parts["settings"])
         state_version, seal = parts.get("state", (1, None))
         if version == 1:

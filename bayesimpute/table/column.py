@@ -1,5 +1,7 @@
 """What a user can say about one column."""
 
+import ast
+import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
@@ -9,6 +11,9 @@ from pandas.api.types import is_list_like
 
 NUMERIC_KINDS = ("continuous", "count", "date")
 LEVELLED_KINDS = ("binary", "ordinal", "nominal")
+_WORDED_CONSTANT = re.compile(
+    r"[-+]?inf(inity)?|now|today|\d+[-/][a-z]{3,9}[-/]\d+|[a-z]{3}-\d{4}", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -33,7 +38,7 @@ class Column:
         The value that an empty cell stands for, such as 0 in a tick box. Such cells are not gaps.
     bounds : (low, high), optional
         Draws are truncated to this range. ``None`` leaves a side open; ``(None, None)`` also turns off
-        an inferred bound.
+        an inferred bound. A side may be an expression in other columns, such as ``("admitted", None)``.
     derive : str, optional
         An expression in other columns that computes this one, such as ``"wgt / (hgt / 100)**2"``.
     only_if : str, optional
@@ -89,10 +94,19 @@ class Column:
         drawing = [name for name in ("method", "predictors", "delta") if name in self.given()]
         if self.derive and drawing:
             raise ValueError(f"A derived column is computed, so set {drawing[0]} on the columns it reads.")
+        if self.derive and self.bound_expressions:
+            raise ValueError(
+                "A derived column is computed, so its bounds must be numbers. Bound what it reads."
+            )
         if self.role and (idle := drawing + [name for name in ("derive", "only_if") if getattr(self, name)]):
             raise ValueError(f"A column with role={self.role!r} is never imputed. Remove {idle[0]}.")
         if self.role == "group" and self.kind not in (None, "nominal"):
             raise ValueError("role='group' makes a column's values labels. Remove kind.")
+
+    @property
+    def bound_expressions(self) -> dict[int, str]:
+        """The sides of `bounds` that read other columns: -1 for the lower, and 1 for the upper."""
+        return {side: x for side, x in zip((-1, 1), self.bounds or (), strict=False) if _is_expression(x)}
 
     def given(self) -> dict[str, Any]:
         """The settings that differ from their defaults."""
@@ -101,6 +115,21 @@ class Column:
 
     def __repr__(self) -> str:
         return f"Column({', '.join(f'{name}={value!r}' for name, value in self.given().items())})"
+
+
+def fixed_side(bound: Any) -> Any:
+    """One side of `bounds`, or None if it is an expression."""
+    return None if _is_expression(bound) else bound
+
+
+def _is_expression(bound: Any) -> bool:
+    """Text may also be a date or a duration, such as "2020-01-01" or "3 days"."""
+    if not isinstance(bound, str) or _WORDED_CONSTANT.fullmatch(bound.strip()):
+        return False
+    try:
+        return any(isinstance(node, ast.Name) for node in ast.walk(ast.parse(bound.strip(), mode="eval")))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return "`" in bound
 
 
 def _check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:

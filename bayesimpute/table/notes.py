@@ -9,7 +9,7 @@ _ROUTINE = {
     *("kind", "floor", "visited", "compatible", "cluster_level", "derived", "not_applicable", "clusters"),
     *("point_masses", "equation", "family", "transformed", "duplicates", "products", "neighbours", "blocked"),
     *("flexible_noise", "few_values", "screened", "shrunk", "informed", "normal_scores", "random_effects"),
-    *("observed_values", "baseline"),
+    *("observed_values", "baseline", "relation_for_new_rows"),
 }
 
 

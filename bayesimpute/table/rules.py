@@ -1,4 +1,4 @@
-"""The expressions of `Column` (derive, only_if, delta_if), and their values in a table's rows."""
+"""The expressions of `Column` (derive, only_if, delta_if, bounds), and their values in a table's rows."""
 
 import ast
 from collections.abc import Hashable
@@ -26,8 +26,8 @@ _DAY = pd.Timedelta(days=1)
 class Rule:
     """One setting of one column, parsed."""
 
-    def __init__(self, table: "Table", name: Hashable, setting: str) -> None:
-        text, names = getattr(table.columns[name], setting), list(table.frame.columns)
+    def __init__(self, table: "Table", name: Hashable, setting: str, text: str | None = None) -> None:
+        text, names = text or getattr(table.columns[name], setting), list(table.frame.columns)
         self.where = f"{setting}={text!r} of column {name!r}"
         try:
             node = ast.parse(mask(text, names).strip(), mode="eval").body
@@ -43,6 +43,19 @@ class Rule:
         self.fields = [table.names.index(column) for column in self.columns if column in table.names]
         self.compares = any(isinstance(part, ast.Compare | ast.BoolOp) for part in ast.walk(node))
 
+    def slope(self, name: Hashable) -> float:
+        """How much a linear expression rises with one of its columns."""
+        values = {column: np.array([0.0, column == name]) for column in self.columns}
+        return float(np.diff(self.expression.evaluate(values, {}))[0])
+
+
+class Bound(NamedTuple):
+    """One side of field j's `bounds`, written as an expression."""
+
+    j: int
+    side: int  # -1 for the lower, 1 for the upper
+    rule: Rule
+
 
 class Rules:
     """A table's rules, by field."""
@@ -52,6 +65,11 @@ class Rules:
             {j: Rule(table, f.name, setting) for j, f in enumerate(table.fields) if getattr(f.spec, setting)}
             for setting in ("derive", "only_if", "delta_if")
         )
+        self.bounds = [
+            Bound(j, side, Rule(table, field.name, "bounds", text))
+            for j, field in enumerate(table.fields)
+            for side, text in field.spec.bound_expressions.items()
+        ]
         self.parents: dict[int, list[int]] = {}
         for j, rule in (*self.derive.items(), *self.only_if.items()):
             self.parents[j] = list(dict.fromkeys([*self.parents.get(j, ()), *rule.fields]))
@@ -97,6 +115,12 @@ class Reader:
             raise ValueError(f"{rule.where} must be true or false in each row. Write a comparison.")
         return truth == 1
 
+    def end(self, bound: Bound, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """A bound's value in each of the rows; NaN where it is undefined, or reads a gap that stays one."""
+        found, readable = np.full(len(rows), np.nan), self.readable(bound.rule)[rows]
+        found[readable] = self._numbers(bound.rule, self.evaluate(bound.rule, rows[readable], cells))
+        return np.where(np.isfinite(found), found, np.nan)
+
     def derived(self, j: int, rows: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Field j's coded values as its `derive` and `only_if` give them; NaN where none is valid."""
         field = self.table.fields[j]
@@ -123,7 +147,7 @@ class Reader:
         field, rule = self.table.fields[j], self.rules.derive[j]
         if field.levels is not None:
             return _level_codes(field, value)
-        start, step = _days(field.units)
+        start, step = in_days(field.units)
         found = (self._numbers(rule, value) - start) / step
         if not checked:
             return (found - field.center) / field.scale
@@ -196,7 +220,7 @@ class Reader:
             if field.levelled:
                 values[absent] = source.positions[np.rint(coded).astype(np.intp)]
             else:
-                start, step = _days(field.units)
+                start, step = in_days(field.units)
                 values[absent] = start + step * field.numbers(coded, rounded=not smooth)
         return values if source.levels is None else Coded(values, source.levels, source.ordered)
 
@@ -249,7 +273,7 @@ def _read_source(table: "Table", fitted: "Table", name: Hashable) -> _Source:
         values[~absent] = np.array([place[level] for level in seen.tolist()], np.intp)[local]
     else:
         units = field.units if field else Units.of(reference)
-        (start, step), values = _days(units), np.zeros(len(series))
+        (start, step), values = in_days(units), np.zeros(len(series))
         if not absent.all():
             values[~absent] = start + step * units.measure(series[~absent])
     copies = table.n_rows // len(series)
@@ -258,7 +282,7 @@ def _read_source(table: "Table", fitted: "Table", name: Hashable) -> _Source:
     return _Source(values, absent, levels, ordered, j, slots, positions)
 
 
-def _days(units: Units) -> tuple[float, float]:
+def in_days(units: Units) -> tuple[float, float]:
     """Expressions see dates as days since 1970, and durations as days: the ticks' start and length."""
     if units.tick is None:
         return (float(units.origin.ordinal), 1.0) if units.family == "period" else (0.0, 1.0)
@@ -274,7 +298,7 @@ def _read_dates(node: ast.expr, frame: pd.DataFrame) -> None:
             if is_numeric_dtype(column) or family(column.dropna()) != "instant":
                 continue
             units = Units.of(column.dropna())
-            start, step = _days(units)
+            start, step = in_days(units)
             for text in sides:
                 if isinstance(text, ast.Constant) and isinstance(text.value, str):
                     text.value = start + step * float(units.measure(pd.Series([text.value]))[0])

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,9 @@ from bayesimpute.table.inference import Carried, Constant, infer
 from bayesimpute.table.notes import Note
 from bayesimpute.table.rules import Rules, derived_scales
 from bayesimpute.table.stacks import refuse_stack
+
+if TYPE_CHECKING:
+    from bayesimpute.relations.forms import Relation
 
 _UNSPECIFIED = Column()
 _REMOTE = 1e12  # standard deviations
@@ -40,6 +43,7 @@ class Table:
     values: np.ndarray  # [field, row], coded, NaN at the gaps; read-only
     source: Any = None  # the polars table, if one was given
     fitted: "Table | None" = None  # for new rows, the table that they are coded like
+    relations: "tuple[Relation, ...] | None" = None  # those that its fills keep; None until they are sought
 
     @classmethod
     def from_frame(cls, data: Any, columns: Mapping[Any, Column] | None = None) -> "Table":
@@ -188,6 +192,7 @@ class Table:
         """The table less what can name a person and fills no new row: the index, and carried columns."""
         rules = Rules(self)
         every = [*rules.derive.values(), *rules.only_if.values(), *rules.delta_if.values()]
+        every += [bound.rule for bound in rules.bounds]
         read = {name for rule in every for name in rule.columns}
         frame = self.frame.reset_index(drop=True)
         frame.attrs = {}

@@ -2,20 +2,22 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from bayesimpute.models.base import require_shapes
 from bayesimpute.models.chained.calibration import CalibratedEquation
-from bayesimpute.models.chained.equation import Equation, Sample
+from bayesimpute.models.chained.equation import Equation, Limits, Sample
 from bayesimpute.models.chained.families.base import Target
 from bayesimpute.models.chained.matching import MatchedEquation
 from bayesimpute.models.chained.setup import Setup
 from bayesimpute.models.chained.state import State
-from bayesimpute.models.chained.steps import constraints
+from bayesimpute.models.chained.steps import constraints, relations
+from bayesimpute.models.chained.steps.bounds import Bounds
 from bayesimpute.models.chained.steps.conditional import Conditional, Factor, Settler, Step
 from bayesimpute.models.chained.steps.delta import BEFORE_DELTA
+from bayesimpute.relations.forms import Order
 from bayesimpute.sampling.posterior import Posterior
 from bayesimpute.sampling.run import Run
 from bayesimpute.table import Field
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from bayesimpute.models.chained.pymc_samplers import Samplers
 
 _FEWEST_ROWS = 10  # for an equation of their own
+_FLEXIBLE_SIDE = 10, 0.15  # the number and the share of a field's drawn gaps that earn a side its trees
 AnyEquation = TypeVar("AnyEquation", bound=Equation)
 
 
@@ -66,6 +69,8 @@ class Assembly:
 
     def step(self, j: int) -> Step:
         setup, structure, field = self.setup, self.setup.structure, self.setup.table.fields[j]
+        if j in structure.links.fields:
+            return self._linked_step(j)
         if j in structure.derived:
             return Step(j, [], [partial(constraints.compute, j)])
         factors: list[Factor] = []
@@ -81,12 +86,65 @@ class Assembly:
         likelihood, otherwise = self.likelihood(j), field.otherwise if j in structure.gated else None
         own = self.samplers if callable(field.spec.method) else None
         equation = own.own_equation(setup, j) if own else self.equation(j)
-        conditionals = [Conditional(j, equation, [*factors, *likelihood], self.grid(j), otherwise)]
+        limits, grid, weighed = None, self.grid(j), list(factors)
+        if (bounds := Bounds(structure, j)).own or bounds.reading:
+            limits = None if field.levelled else bounds.limits
+            factors.append(bounds)
+            weighed += [bounds] * bool(field.levelled or bounds.irregular or own or grid is not None)
+        conditionals = [Conditional(j, equation, [*weighed, *likelihood], grid, otherwise, None, limits)]
         conditionals += [
-            Conditional(j, side, factors, None, otherwise, where) for side, where in self._side_equations(j)
+            Conditional(j, side, weighed, None, otherwise, where, limits)
+            for side, where in self._side_equations(j)
         ]
         blockable = len(conditionals) == 1 and j not in structure.cluster_level and not own
         return Step(j, conditionals, settlers, factors, likelihood, blockable)
+
+    def spare_step(self, j: int) -> Step:
+        """Field j's further equations that only new rows can need."""
+        links = self.setup.structure.links
+        if j not in links.fields or j in links.derived:
+            return Step(j, [])
+        return Step(j, self._linked_conditionals(j, spare=True))
+
+    def _linked_step(self, j: int) -> Step:
+        solved = any(one.solvable and j in one.fields for one in self.setup.structure.links.relations)
+        settlers = [partial(relations.follow, j)] * solved
+        if j in self.setup.structure.derived:
+            return Step(j, [], settlers)
+        likelihood, (factors, limits) = self.likelihood(j), self._linked_constraints(j)
+        where = partial(relations.owned, j, 0) if solved else None
+        main = Conditional(j, self.equation(j), [*factors, *likelihood], self.grid(j), None, where, limits)
+        conditionals = [main, *self._linked_conditionals(j, spare=False)]
+        # A block may propose past a follower's bounds: the field's own draw comes next, and mends that.
+        fenced = factors or relations.Course(self.setup.structure.links.fitted, j).loose
+        return Step(j, conditionals, settlers, [relations.Agreement(j)] if fenced else [], likelihood, True)
+
+    def _linked_constraints(self, j: int) -> tuple[list[Factor], Limits | None]:
+        if self.setup.table.fields[j].levelled:
+            return [relations.Agreement(j)], None
+        irregular = relations.Course(self.setup.structure.links.fitted, j).irregular()
+        return [relations.Agreement(j)] * irregular, partial(relations.limits, j)
+
+    def _linked_conditionals(self, j: int, spare: bool) -> list[Conditional]:
+        """An equation for each set of columns that follows from field j in some rows, given all the rest."""
+        setup, links, found = self.setup, self.setup.structure.links, []
+        fitted, (factors, limits) = relations.equations(links, j, spare=False), self._linked_constraints(j)
+        owners, sample = links.fitted.owners(j, fitted), Sample(setup.structure.responses(j))
+        enough = max(_FLEXIBLE_SIDE[0], _FLEXIBLE_SIDE[1] * np.count_nonzero(owners >= 0))
+        for k, left_out in list(enumerate(relations.equations(links, j, spare)))[
+            len(fitted) if spare else 1 :
+        ]:
+            trees = setup.priors.trees // 2 * bool(np.count_nonzero(owners == k) >= enough)
+            predictors = [p for p in range(len(setup.order)) if p != j and p not in left_out]
+            name = f"without {' and '.join(map(str, sorted(left_out)))}"
+            spec = setup.side_spec(j, name, predictors, sample.values, flexible=trees > 0)
+            spec = spec.without(np.zeros(len(setup.features.owners), bool))  # only the main one may borrow
+            target = Target(setup.table.fields[j], spec, setup.priors._replace(trees=trees))
+            side = self._observed((j, name), target, Sample(sample.values))
+            found.append(
+                Conditional(j, side, factors, self.grid(j), None, partial(relations.owned, j, k), limits)
+            )
+        return found
 
     def equation(self, j: int) -> Equation:
         """Field j's own distribution, unless the user gives that."""
@@ -122,12 +180,22 @@ class Assembly:
         sample = None if completed else Sample(setup.structure.responses(j))
         return Equation(j, Target(setup.table.fields[j], spec, priors), sample)
 
-    def _observed(self, key: tuple[int, ...], target: Target, sample: Sample) -> Equation:
-        calibrated = target.priors.trees and not target.field.levelled
-        kind = (
-            MatchedEquation if _is_matched(target.field) else CalibratedEquation if calibrated else Equation
-        )
-        return self._sampled(key, kind(key[0], target, sample))
+    def _observed(self, key: tuple[Any, ...], target: Target, sample: Sample) -> Equation:
+        j, field = key[0], target.field
+        if _is_matched(field):
+            return self._sampled(key, MatchedEquation(j, target, sample))
+        if not field.levelled and ((limits := self._row_limits(j)) or target.priors.trees):
+            return self._sampled(key, CalibratedEquation(j, target, sample, limits))
+        return self._sampled(key, Equation(j, target, sample))
+
+    def _row_limits(self, j: int) -> Limits | None:
+        """What other columns allow field j in every row, if they confine it without following from it."""
+        structure = self.setup.structure
+        if (bounds := Bounds(structure, j)).own or bounds.linear:
+            return bounds.row_limits
+        orders = [one for one in structure.links.relations if isinstance(one, Order) and j in one.fields]
+        orders = [order for order in orders if structure.descendants[j].isdisjoint(order.fields)]
+        return partial(relations.order_limits, j, orders) if orders else None
 
     def _sampled(self, key: tuple[object, ...], equation: AnyEquation) -> AnyEquation:
         if self.samplers and self.by_pymc:
@@ -166,7 +234,7 @@ class Assembly:
             )
             enough = len(sample.rows) >= _FEWEST_ROWS and np.ptp(sample.values[sample.rows]) > 0
             if telling and enough and j in rules.sources(rule) and len(table.gap_rows[k]) < table.n_rows:
-                spec = setup.side_spec(j, k, [*predictors, k], sample.values)
+                spec = setup.side_spec(j, f"given {k}", [*predictors, k], sample.values)
                 target = Target(field, spec, setup.priors._replace(trees=0))
                 yield self._observed((j, k), target, sample), partial(_informed, j, k, later)
 

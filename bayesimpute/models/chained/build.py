@@ -27,7 +27,7 @@ def build(assembly: Assembly) -> dict[Hashable, pm.Model]:
                 f"delta and pmm act on the draws of {field.name!r}, so no graph holds them. Remove them."
             )
     state = State.of(assembly.setup, np.random.default_rng(0))
-    for j in (step.j for step in assembly.steps() if step.conditionals):
+    for j, main in ((step.j, step.conditionals[0]) for step in assembly.steps() if step.conditionals):
         if callable(table.fields[j].spec.method):
             graphs[table.names[j]] = OwnRegression(state, j).with_gaps(state)
             continue
@@ -35,7 +35,9 @@ def build(assembly: Assembly) -> dict[Hashable, pm.Model]:
         # A chain fits a covariate's equation to its fills too. Here those are variables of the graph.
         equation.sample = equation.sample or Sample(state.structure.responses(j))
         with pm.Model() as graphs[table.names[j]]:
-            latent = EquationGraph(state, equation).add_gaps(state)
+            latent = EquationGraph(state, equation).add_gaps(
+                state, main.limits(state) if main.limits else None
+            )
             for likelihood in assembly.likelihood(j):
                 add_likelihood(state, likelihood, latent)
     return graphs

@@ -5,9 +5,11 @@ from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
+from bayesimpute.formula.expressions import quoted
 from bayesimpute.models.chained.assembly import Assembly
 from bayesimpute.models.chained.calibration import CalibratedEquation
 from bayesimpute.models.chained.equation import Equation
+from bayesimpute.models.chained.links import Links
 from bayesimpute.models.chained.setup import Setup
 from bayesimpute.models.chained.spec import FACTOR, MAIN, SPARSE
 from bayesimpute.models.chained.steps.delta import delta_note
@@ -18,6 +20,7 @@ from bayesimpute.wording import joined, named
 
 _NAMED_LEVELS = 3
 _DRAWN_BY, _FOUND = "drawn by ", "plainly follows "
+_KEPT = "every complete row obeys this, and so do the fills: "
 _ADDED = {
     "transformed": "a monotone transformation",
     "point_masses": "point masses at repeated values",
@@ -33,6 +36,7 @@ def decisions(assembly: Assembly, blocked: np.ndarray) -> Iterator[Note]:
     """Every choice that was made for the user. `blocked` marks the fields that had block updates."""
     setup, table, roles = assembly.setup, assembly.setup.table, assembly.setup.roles
     yield from setup.structure.notes
+    yield from _relations(setup.structure.links)
     places = {j: k for k, j in enumerate((j for j in setup.order.tolist() if j in table.incomplete), 1)}
     weighed = any(j in table.incomplete for j in roles.covariates)
     for j, (field, coding) in enumerate(zip(table.fields, setup.features.codings, strict=True)):
@@ -75,6 +79,27 @@ def decisions(assembly: Assembly, blocked: np.ndarray) -> Iterator[Note]:
         if field.spec.delta is not None:
             yield delta_note(field, j in table.incomplete)
     yield from assembly.samplers.notes() if assembly.samplers else ()
+
+
+def _relations(links: Links) -> Iterator[Note]:
+    table, names = links.table, [quoted(name) for name in links.table.names]
+    for relation in table.relations or ():
+        idle = set(relation.fields).isdisjoint(table.incomplete)
+        if relation in links.relations:
+            code, start = (
+                ("relation_for_new_rows", "every row obeys this, and so will new rows' fills: ")
+                if idle
+                else ("relation", _KEPT)
+            )
+        elif idle:
+            continue
+        else:
+            code, start = (
+                "relation_dropped",
+                "the analysis needs its outcome drawn freely, so the fills may break this: ",
+            )
+        texts = (start + text for text in (relation.statement(names), relation.kind(names)))
+        yield Note(table.names[relation.fields[0]], code, *texts)
 
 
 def _choices(setup: Setup, equation: Equation) -> Iterator[Note]:
@@ -125,10 +150,13 @@ def _choices(setup: Setup, equation: Equation) -> Iterator[Note]:
 def sentences(table: Table, notes: Sequence[Note], run: Run, trees: int) -> Iterator[str]:
     """The notes outlive the sampler's state, so this holds for a result that any version saved."""
     having, regressions = defaultdict[str, list[Hashable]](list), defaultdict[str, list[Hashable]](list)
+    kept: list[str] = []
     for note in notes:
         having[note.code].append(note.column)
         if note.code == "family":
             regressions[note.text.removeprefix(_DRAWN_BY)].append(note.column)
+        if note.code == "relation":
+            kept.append((note.without_values or "").removeprefix(_KEPT))
     fields = [table.fields[j] for j in table.incomplete]
     yield "We used Bayesian chained equations (fully conditional specification; van Buuren, 2007)."
     if own := [field.name for field in fields if callable(field.spec.method)]:
@@ -147,6 +175,8 @@ def sentences(table: Table, notes: Sequence[Note], run: Run, trees: int) -> Iter
             )
     if calibrated := having["calibrated"]:
         yield f"Draws of {named(calibrated)} were calibrated to the observed variances and covariances."
+    if kept:
+        yield f"The imputations kept what we found to hold in every complete record: {'; '.join(kept)}."
     if sparse := having["sparse_levels"]:
         yield (
             f"The effects of categories in which {named(sparse)} had seldom been observed had a normal "

@@ -9,9 +9,12 @@ from numpy.random import Generator
 from bayesimpute.models.chained.design import Design
 from bayesimpute.models.chained.families import family_for
 from bayesimpute.models.chained.families.base import Arrays, Named, Predictive, Target
+from bayesimpute.models.chained.families.levels import within
 from bayesimpute.models.chained.setup import Setup
 from bayesimpute.models.chained.spec import Labels
 from bayesimpute.models.chained.state import State
+
+Limits = Callable[[State], np.ndarray]  # [(low, high), cell], coded, under the present fill
 
 
 class Regression(Protocol):
@@ -72,3 +75,11 @@ class Equation:
     def labelled(self, setup: Setup) -> Named:
         self._labels = self._labels or setup.features.labels(self.j, self.spec)
         return self.family.labelled(self._labels)
+
+
+def confined(own: Predictive, limits: np.ndarray) -> Predictive:
+    """A distribution within further limits for each cell, but for the cells that it has no value for."""
+    limits = np.clip(limits + [[-1e-9], [1e-9]], *own.limits)
+    if few := own.distribution.table(own.parameters, own.limits):
+        limits = np.where(within(few[0], limits).any(axis=1), limits, own.limits)
+    return own._replace(limits=np.ascontiguousarray(limits))

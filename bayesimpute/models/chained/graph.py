@@ -46,12 +46,13 @@ class EquationGraph:
         name = gaps.observed_name(equation.j)
         self.variable(prefix + name, design._replace(matrix=edit(matrix)), response, equation.limits, None)
 
-    def add_gaps(self, state: State) -> Any:
-        """Add the column's gaps as latent variables, and return them, coded."""
+    def add_gaps(self, state: State, limits: np.ndarray | None = None) -> Any:
+        """Add the column's gaps as latent variables, within any `limits` for each, and return them, coded."""
         j, design = self.equation.j, self.equation.design(state, state.gaps[self.equation.j])
         self.model.add_coord(f"gap_{j}", gaps.labels(state.table, j, state.gaps[j]))
         design = design._replace(matrix=pt.as_tensor(design.matrix[:, : design.size].astype(float)))
-        return self.variable(gaps.gap_name(j), design, (), self.equation.limits, f"gap_{j}")
+        limits = self.equation.limits if limits is None else limits + np.array([[-1e-9], [1e-9]])
+        return self.variable(gaps.gap_name(j), design, (), limits, f"gap_{j}")
 
     def data(self, state: State, equation: Equation) -> list[tuple[Any, np.ndarray]]:
         """Each shared variable, with its value for a chain's copy of the equation."""

@@ -20,6 +20,8 @@ from bayesimpute.models.chained.pilot.choices import MOST_TERMS
 from bayesimpute.models.chained.setup import Setup
 from bayesimpute.models.chained.spec import Priors
 from bayesimpute.models.chained.steps.constraints import obey_rules
+from bayesimpute.models.chained.structure import Structure
+from bayesimpute.relations.search import find_relations
 from bayesimpute.sampling.chains import Schedule, run_chains
 from bayesimpute.sampling.posterior import Posterior, as_dataset
 from bayesimpute.sampling.run import Run, require_positive, require_whole
@@ -55,22 +57,29 @@ class ChainedEquations(Model):
         acts on curves and products, and on main effects that have fewer than five observed rows each.
     tree_scale : float
         The half-normal scale of the trees' total contribution.
+    relations : bool
+        Find the sums, products, logarithms, bands, sets of dummies and orders that every complete row
+        obeys, and keep them in the fills.
     """
 
     name = "chained"
     state_version = 3
     supports = frozenset(
         {"predictors", "method", "derive", "only_if", "otherwise", "delta", "delta_if", "group", "analysis"}
+        | {"an expression in bounds"}
     )
 
     trees: int = 60
     slab: float = 2.0
     sparsity: float = 0.3
     tree_scale: float = 1.0
+    relations: bool = True
 
     def __post_init__(self) -> None:
         require_whole("trees", self.trees, 0, 2000)
         require_positive(self, "slab", "sparsity", "tree_scale")
+        if not isinstance(self.relations, bool):
+            raise ValueError(f"relations must be True or False, not {self.relations!r}.")
 
     @property
     def priors(self) -> Priors:
@@ -89,15 +98,23 @@ class ChainedEquations(Model):
         """
         from bayesimpute.models.chained.build import build
 
-        setup, _ = self._setup(Table.from_frame(data, columns), analysis)
+        setup, _ = self._setup(self.prepare(Table.from_frame(data, columns)), analysis)
         return build(Assembly(setup, Run(1, 0, analysis=analysis, family=family)))
+
+    def prepare(self, table: Table) -> Table:
+        if table.relations is not None and self.relations:
+            return table
+        with _blas().limit(limits=1):
+            fields = Structure(table).undeclared() if self.relations else []
+            return replace(table, relations=find_relations(table, fields))
 
     def sample(self, table: Table, run: Run) -> Posterior:
         schedule = SCHEDULE if self.trees else LINEAR_SCHEDULE
         if (
             run.analysis
             or run.sampler == "pymc"
-            or any(f.spec.derive or f.spec.only_if for f in table.fields)
+            or any(f.spec.derive or f.spec.only_if or f.spec.bound_expressions for f in table.fields)
+            or any(not set(one.fields).isdisjoint(table.incomplete) for one in table.relations or ())
         ):
             schedule = replace(schedule, warmup=SCHEDULE.warmup)
         with _blas().limit(limits=1):
@@ -105,7 +122,8 @@ class ChainedEquations(Model):
             assembly = Assembly(setup, run)
             chain = normal_chain.NormalChain if normal_chain.suits(assembly) else Chain
             posterior = run_chains(partial(chain, assembly), table, run, schedule)
-        obey_rules(assembly.setup.structure.reader, posterior.summary)
+        structure = assembly.setup.structure
+        obey_rules(structure.reader, structure.links.fitted, posterior.summary)
         notes = description.decisions(assembly, posterior.parameters.pop(BLOCKED).any(axis=(0, 1)))
         return replace(
             posterior, fixed=setup.state() | {INTERACTION: interaction}, notes=(*notes, *posterior.notes)

@@ -1,5 +1,6 @@
 """Fill new rows from stored parameter draws, by a short chain of their own under each draw."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -9,8 +10,10 @@ import numpy as np
 from bayesimpute.models.chained.assembly import Assembly
 from bayesimpute.models.chained.clusters import Profile, group_field
 from bayesimpute.models.chained.families.base import NOISE_ROWS, fresh_noise
+from bayesimpute.models.chained.links import Layout
 from bayesimpute.models.chained.new_clusters import Newcomers, batch_ends, profile
 from bayesimpute.models.chained.state import State
+from bayesimpute.models.chained.steps.conditional import Step
 from bayesimpute.models.chained.steps.constraints import obey_rules
 from bayesimpute.models.chained.steps.delta import Deltas, unshifted_cells
 from bayesimpute.sampling.posterior import Posterior, spaced, summarise
@@ -35,12 +38,13 @@ class Filler:
         self.steps = [
             {step.j: step for step in assembly.restore(posterior, tuple(at))} for at in posterior.chosen
         ]
+        self._ready: set[int] = set()
 
     def fill(self, rows: Table, run: Run) -> Posterior:
         group_field(rows)
         for j in rows.incomplete:
-            if j not in self.steps[-1]:
-                self._fit_complete_column(j)
+            if j not in self._ready:
+                self._fit_what_is_lacking(j)
         m, repeats = len(self.steps), -(-_SUMMARY_CHAINS // len(self.steps))
         cells = np.empty((m, rows.n_cells))
         expected = np.zeros(rows.slots[-1])
@@ -59,7 +63,8 @@ class Filler:
                 expected[slot : slot + len(means)] = means
         trace = np.empty((1, 0, len(rows.incomplete), 2))
         summary = summarise(rows, list(draws), expected)
-        obey_rules(Reader(rows, self.setup.structure.rules, self.setup.table), summary)
+        structure = self.setup.structure
+        obey_rules(Reader(rows, structure.rules, self.setup.table), Layout(structure.links, rows), summary)
         return Posterior(cells[None], spaced(1, m, m), summary, trace)
 
     @cached_property
@@ -110,8 +115,7 @@ class Filler:
         starts = np.concatenate([drawn.reshape(m, -1) for drawn in first], axis=1)
         kept, expected = np.empty((m, 2, tiled.n_cells)), np.zeros(tiled.slots[-1])
         for k, steps in enumerate(self.steps):
-            state.features = features[:, k * copies * n : (k + 1) * copies * n].copy()
-            state.cells = starts[k].copy()
+            state.restart(features[:, k * copies * n : (k + 1) * copies * n].copy(), starts[k].copy())
             noise = shared[:, k][:, :, owner, copy]
             if not run.common_noise:
                 noise[:, :, copy == repeats] = fresh_noise(rng, _SWEEPS * part.n_cells).reshape(
@@ -136,14 +140,25 @@ class Filler:
             found[j] = (cells[:, 1, -1], cells[:, :, :-1].reshape(-1, sizes[j]), means)
         return found
 
-    def _fit_complete_column(self, j: int) -> None:
-        """A column with no gaps had no equation. Draw its parameters given each completed table."""
-        rng, step = self.run.generator(4, j), self.assembly.step(j)
+    def _fit_what_is_lacking(self, j: int) -> None:
+        """A column with no gaps had no equation, and a linked one only those that its own gaps needed."""
+        if j not in self.steps[-1]:
+            for steps, step in zip(self.steps, self._fitted(j, self.assembly.step), strict=True):
+                steps[j] = step
+        if self.assembly.spare_step(j).conditionals:
+            for steps, spare in zip(self.steps, self._fitted(j, self.assembly.spare_step), strict=True):
+                steps[j].conditionals = [*steps[j].conditionals, *spare.conditionals]
+        self._ready.add(j)
+
+    def _fitted(self, j: int, make: Callable[[int], Step]) -> list[Step]:
+        """For each completed table, a step whose parameters are drawn given it."""
+        rng, step, steps = self.run.generator(4, j), make(j), []
         state, fitted = State.of(self.setup, rng), step.state()
-        for k, (steps, cells) in enumerate(zip(self.steps, self.cells, strict=True)):
+        for k, cells in enumerate(self.cells):
             state.put_all(cells)
             for _ in range(_BETWEEN if k else _WARMUP):
                 step.update(rng, state)
-            steps[j] = self.assembly.step(j)
-            for name, array in steps[j].state().items():
+            steps.append(make(j))
+            for name, array in steps[-1].state().items():
                 array[...] = fitted[name]
+        return steps

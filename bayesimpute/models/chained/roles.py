@@ -35,8 +35,8 @@ class Roles(NamedTuple):
         """A covariate ignores a filled outcome, so that must be redrawn before any other step reads it."""
         turn = np.zeros(len(order), int)
         turn[list(self.covariates)], turn[list(self.outcome)] = 1, 2
-        for j in structure.rules.order:
-            turn[j] = turn[[j, *structure.rules.parents[j]]].max()
+        for j, parents in structure.parents.items():
+            turn[j] = turn[[j, *parents]].max()
         return np.array(sorted(order, key=turn.__getitem__), int)
 
 
@@ -58,19 +58,23 @@ def ungrouped(table: Table, formula: Formula) -> Hashable | None:
 
 def sources(structure: Structure, names: Iterable[Hashable]) -> list[int]:
     """The drawn fields behind some columns: themselves, or what they are derived from."""
-    table, rules, found = structure.table, structure.rules, []
-    for j in (table.names.index(name) for name in names if name in table.names):
-        found += rules.sources(rules.derive[j]) if j in rules.derive else [j]
-    return [j for j in dict.fromkeys(found) if j not in rules.derive]
+    fields = (structure.table.names.index(name) for name in names if name in structure.table.names)
+    return list(dict.fromkeys(source for j in fields for source in structure.sources(j)))
 
 
-def assign_roles(structure: Structure, formula: Formula | str | None) -> Roles:
+def arrange(table: Table, formula: Formula | str | None) -> tuple[Structure, Roles]:
+    """A table's structure under an analysis, if there is one, and its columns' parts in that."""
     if formula is None:
-        return Roles()
+        return Structure(table), Roles()
     if not isinstance(formula, Formula | str):
         raise TypeError(f"analysis= takes a formula such as 'y ~ x * z', not {formula!r}.")
     if isinstance(formula, str):
-        formula = Formula.parse(formula, structure.table.frame.columns)
+        formula = Formula.parse(formula, table.frame.columns)
+    structure = Structure(table, formula)
+    return structure, _assign_roles(structure, formula)
+
+
+def _assign_roles(structure: Structure, formula: Formula) -> Roles:
     table, where = structure.table, f"analysis={formula.text!r}"
     if reason := unmodelled(table, formula):
         raise ValueError(f"{where} cannot be used: {reason}. Give it a bi.Column(kind=...), or take it out.")

@@ -15,7 +15,7 @@ from bayesimpute.models.chained.pilot.neighbours import Borrowed, borrow
 from bayesimpute.models.chained.pilot.rough_fill import RoughFill
 from bayesimpute.models.chained.pilot.sample import Pilot, spread_rows
 from bayesimpute.models.chained.pilot.screening import sparse_levels
-from bayesimpute.models.chained.roles import Roles, assign_roles
+from bayesimpute.models.chained.roles import Roles, arrange
 from bayesimpute.models.chained.spec import Priors, Spec
 from bayesimpute.models.chained.structure import Structure
 from bayesimpute.ordering import visit_order
@@ -34,14 +34,14 @@ class Setup:
     order: np.ndarray  # every field, in the order of a sweep
     features: Features
     rough_fill: RoughFill
-    specs: dict[str, Spec] = field(default_factory=dict)  # "j", or "j given k"
+    specs: dict[str, Spec] = field(default_factory=dict)  # "j", "j given k" or "j without k and l"
     _borrowed: dict[int, Borrowed] = field(default_factory=dict)
     _pools: dict[int, Places] = field(default_factory=dict)
 
     @classmethod
     def of(cls, table: Table, priors: Priors, analysis: str | None = None) -> Self:
-        structure = Structure(table)
-        roles, known = assign_roles(structure, analysis), structure.known
+        structure, roles = arrange(table, analysis)
+        known = structure.known
         order = roles.ordered(structure, structure.ordered(list(visit_order(table))))
         while True:
             features = Features.of(structure, known, priors.trees > 0)
@@ -70,14 +70,15 @@ class Setup:
         def record(kind: Any, key: str) -> Any:
             return kind(*(state[f"{key}/{name}"] for name in kind._fields))
 
-        structure, keys = Structure(table), {name.split("/")[1] for name in state if name.startswith("spec/")}
+        structure, roles = arrange(table, analysis)
+        keys = {name.split("/")[1] for name in state if name.startswith("spec/")}
         try:
             features = Features(structure, [record(Coding, f"coding/{j}") for j in range(len(table.fields))])
             parts = state["order"], features, record(RoughFill, "rough fill")
             specs = {key: record(Spec, f"spec/{key}") for key in keys}
         except KeyError as error:
             raise StaleState(f"The stored equations lack {error}.") from None
-        return cls(structure, priors, assign_roles(structure, analysis), *parts, specs)
+        return cls(structure, priors, roles, *parts, specs)
 
     @property
     def table(self) -> Table:
@@ -130,10 +131,12 @@ class Setup:
             self.specs[str(j)] = spec
         return self.specs[str(j)]
 
-    def side_spec(self, j: int, k: int, predictors: list[int], responses: np.ndarray) -> Spec:
-        """That of a linear equation for field j given its dependent k."""
-        if (key := f"{j} given {k}") not in self.specs:
-            self.specs[key] = choose_spec(self.pilot.sample(j, responses, predictors), flexible=False)
+    def side_spec(
+        self, j: int, name: str, predictors: list[int], responses: np.ndarray, flexible: bool = False
+    ) -> Spec:
+        """That of a further equation for field j, which reads a column that depends on it."""
+        if (key := f"{j} {name}") not in self.specs:
+            self.specs[key] = choose_spec(self.pilot.sample(j, responses, predictors), flexible=flexible)
         return self.specs[key]
 
     def sparse_levels(self, j: int) -> list[tuple[int, int]]:
@@ -156,7 +159,7 @@ class Setup:
                 )
                 if j not in self._pools:
                     self._pools[j] = self.features.places(values[:, spec.donors], spec.donors)
-                found[j] = borrow(spec, self._pools[j], values[j, spec.donors], rows)
+                found[j] = borrow(spec, self._pools[j], self.structure.known[j, spec.donors], rows)
         return found
 
     @cached_property

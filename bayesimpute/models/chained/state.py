@@ -8,8 +8,10 @@ from numpy.random import Generator
 
 from bayesimpute.models.chained.clusters import first_rows_only
 from bayesimpute.models.chained.design import NOTHING_BORROWED, Design, Workspace
+from bayesimpute.models.chained.links import Layout
 from bayesimpute.models.chained.setup import Setup
 from bayesimpute.models.chained.spec import Spec
+from bayesimpute.relations.quantities import quantities
 from bayesimpute.table import Table
 from bayesimpute.table.rules import Reader
 
@@ -27,10 +29,12 @@ class State:
         self.reader = (
             self.structure.reader if self.fitted else Reader(table, self.structure.rules, setup.table)
         )
+        self.layout = self.structure.links.fitted if self.fitted else Layout(self.structure.links, table)
         self.clusters = setup.clusters() if self.fitted else None
         self.borrowed = setup.borrowed() if self.fitted else {}
         self.thorough = False  # see `Design`
         self._space, self._remembered = Workspace(), dict[Hashable, Any]()
+        self._quantities: dict[int, np.ndarray] = {}
 
     @classmethod
     def of(cls, setup: Setup, rng: Generator) -> Self:
@@ -38,7 +42,7 @@ class State:
         table, known = setup.table, setup.structure.known
         features, draws = setup.rough_fill.draw(setup.features, table.values, rng)
         state = cls(setup, table, features, np.concatenate([np.empty(0), *draws]))
-        if setup.structure.active:
+        if setup.structure.active or setup.structure.linked:
             certain = known[np.isnan(table.values)]
             state.put_all(np.where(np.isnan(certain), state.cells, certain))
         return state
@@ -54,6 +58,23 @@ class State:
         values = self.table.values[j].copy()
         values[self.gaps[j]] = self.cells[self.table.span(j)]
         return values
+
+    def quantities(self, j: int) -> np.ndarray:
+        """A linked field in every row, as relations read it."""
+        if j not in self._quantities:
+            known = self.layout.known[j]
+            self._quantities[j] = quantities(
+                self.table.fields[j], np.where(np.isnan(known), self.column(j), known)
+            )
+        return self._quantities[j]
+
+    def forget(self, j: int) -> None:
+        """Field j's gaps have changed."""
+        self._quantities.pop(j, None)
+
+    def restart(self, features: np.ndarray, cells: np.ndarray) -> None:
+        """Take up another fill."""
+        self.features, self.cells, self._quantities = features, cells, {}
 
     def responses(self, j: int) -> np.ndarray:
         """The column, with NaN where it does not apply, and where it only repeats its cluster's value."""
@@ -80,6 +101,7 @@ class State:
     def put(self, j: int, values: np.ndarray, at: Any = EVERY_GAP) -> None:
         """Set some of field j's gaps."""
         self.cells[self.table.starts[j] : self.table.starts[j + 1]][at] = values
+        self.forget(j)
         self.setup.features.codings[j].write(self.features, self.table.gap_rows[j][at], values)
         if self.clusters:
             self.clusters.average(self.features, j)

@@ -1,13 +1,16 @@
-"""What `derive`, `only_if` and `role="group"` mean for a table's equations, worked out before sampling."""
+"""What rules, found relations and `role="group"` mean for a table's equations, worked out before sampling."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
+from bayesimpute.formula.parsing import Formula
 from bayesimpute.models.chained import clusters
+from bayesimpute.models.chained.links import Links
+from bayesimpute.relations.quantities import quantities
 from bayesimpute.table import Table
 from bayesimpute.table.notes import Note
-from bayesimpute.table.rules import Reader, Rules
+from bayesimpute.table.rules import Bound, Reader, Rules
 
 _DISAGREEMENT = 0.1  # standard deviations between an observed value and its `derive`; more than rounding
 
@@ -19,29 +22,34 @@ class Structure:
     ----------
     known : array [field, row]
         The coded values, and the fills that follow from observed cells alone.
+    parents : dict
+        For each computed or gated field, those that it reads. Each comes after its own parents.
     descendants : dict
         For each field, those computed from it or gated by it, at any remove.
     ambiguous : set
         Gated fields that also take their `otherwise` value in rows where they apply.
     """
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, formula: Formula | None = None) -> None:
         _refuse_idle_settings(table)
         self.table, self.rules = table, Rules(table)
         self.reader = Reader(table, self.rules)
-        self.derived, self.gated = list(self.rules.derive), list(self.rules.only_if)
+        self.links = Links(table, formula)
+        self.derived, self.gated = [*self.rules.derive, *self.links.derived], list(self.rules.only_if)
+        self.parents = {j: self.rules.parents[j] for j in self.rules.order} | self.links.parents
         self.shifted = [j for j, field in enumerate(table.fields) if field.spec.delta is not None]
         self.group = clusters.group_field(table)
-        self.active = bool(self.rules.order) or self.group is not None
-        self.known = table.values.copy() if self.active else table.values
+        self.linked = [j for j in self.links.fields if j in table.incomplete]
+        self.active = bool(self.rules.order or self.rules.bounds) or self.group is not None
+        self.known = table.values.copy() if self.active or self.linked else table.values
         self.notes: list[Note] = []
         self.ambiguous: set[int] = set()
         self.cluster_level: list[int] = []
         self.doubted: dict[int, np.ndarray] = {}  # by field, the rows of values that are set aside
         self._responses: dict[int, np.ndarray] = {}
         self.descendants: dict[int, set[int]] = {j: set() for j in range(len(table.fields))}
-        for k in reversed(self.rules.order):
-            for j in self.rules.parents[k]:
+        for k in reversed(self.parents):
+            for j in self.parents[k]:
                 self.descendants[j] |= {k} | self.descendants[k]
         for j in self.rules.order:
             applies = self._gate(j) if j in self.gated else np.ones(table.n_rows, bool)
@@ -49,6 +57,28 @@ class Structure:
                 self._derive(j, applies)
         if self.group is not None:
             self._find_cluster_level(self.group)
+        for j in self.linked:
+            self.known[j] = self._responses[j] = self.links.fitted.known[j]
+        for bound in self.rules.bounds:
+            self._check_bound(bound)
+
+    def undeclared(self) -> list[int]:
+        """The fields whose fills the user has said nothing of, so that a found relation may govern them."""
+        settings, rules = {"derive", "only_if", "method", "predictors", "delta", "role"}, self.rules
+        taken = {*self.cluster_level, *(j for read in rules.parents.values() for j in read)}
+        taken |= {j for bound in rules.bounds for j in (bound.j, *bound.rule.fields)}
+        return [
+            j
+            for j, f in enumerate(self.table.fields)
+            if j not in taken and settings.isdisjoint(f.spec.given())
+        ]
+
+    def sources(self, j: int) -> list[int]:
+        """The drawn fields behind field j: itself, or those that it is computed from."""
+        if j not in self.derived:
+            return [j]
+        read = self.rules.derive[j].fields if j in self.rules.derive else self.parents[j]
+        return list(dict.fromkeys(source for k in read for source in self.sources(k)))
 
     def responses(self, j: int) -> np.ndarray:
         """Field j's coded values in the rows that its equation is fitted to, and NaN elsewhere."""
@@ -90,16 +120,16 @@ class Structure:
 
     def ordered(self, order: list[int]) -> list[int]:
         """A sweep's order, with each ruled field moved to follow straight on the fields that it reads."""
-        involved = {j for k, parents in self.rules.parents.items() for j in (k, *parents)}
+        involved = {j for k, parents in self.parents.items() for j in (k, *parents)}
         found = dict.fromkeys(j for j in order if j not in involved)
 
         def visit(j: int) -> None:
             if j not in found:
-                for parent in sorted(self.rules.parents.get(j, ()), key=order.index):
+                for parent in sorted(self.parents.get(j, ()), key=order.index):
                     visit(parent)
                 found[j] = None
 
-        for j in self.rules.order:
+        for j in self.parents:
             visit(j)
         return list(found)
 
@@ -152,6 +182,19 @@ class Structure:
             text = f"observed in {count} rows where a column that it reads is missing"
             self.notes.append(
                 Note(field.name, "solved", f"{text}; those fills are made to agree with it where they can")
+            )
+
+    def _check_bound(self, bound: Bound) -> None:
+        table, (j, side, rule) = self.table, bound
+        if j in self.rules.sources(rule):
+            raise ValueError(f"{rule.where} reads the column itself. Write it in terms of other columns.")
+        rows = np.flatnonzero(self.reader.known(rule) & self.answered(j, table.values[j]))
+        held = quantities(table.fields[j], table.values[j, rows])
+        outside = side * (held - self.reader.end(bound, rows, np.zeros(table.n_cells))) > 1e-11 * np.abs(held)
+        if outside.any():
+            raise ValueError(
+                f"{rule.where} is broken by {outside.sum()} observed values, such as in row "
+                f"{self.reader.label(rows[outside][0])!r}. Correct or blank them, or widen the bounds."
             )
 
     def _find_cluster_level(self, group: int) -> None:

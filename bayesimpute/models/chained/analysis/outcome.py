@@ -14,6 +14,7 @@ from bayesimpute.models.chained.setup import Setup
 from bayesimpute.models.chained.spec import CURVATURE, Priors, Spec
 from bayesimpute.models.chained.state import State
 from bayesimpute.models.chained.steps.conditional import Factor
+from bayesimpute.models.chained.steps.relations import following
 
 LIKELIHOOD_TREES = 0.1  # of an equation's; the formula explains most, and every candidate runs through them
 
@@ -78,7 +79,8 @@ class Analysis:
             return np.stack([clock.spells(columns) for clock in self.clocks.values()], axis=1)
         if state.fitted and self.j in state.structure.gated:
             return state.structure.responses(self.j)[rows]
-        return state.structure.applicable(self.j, state.table.values[self.j, rows])
+        known = state.layout.known.get(self.j, state.table.values[self.j])
+        return state.structure.applicable(self.j, known[rows])
 
     def present(self, state: State, rows: np.ndarray) -> np.ndarray:
         """The `outcomes` under the present fill."""
@@ -125,9 +127,9 @@ class Likelihood(Factor):
         coding, sources = setup.features.codings[j], equation.spec.sources
         self.places = np.flatnonzero(np.isin(sources, coding.rows))  # of its features in the design
         self.coding, self.features = coding._replace(first=np.array(0)), sources[self.places] - coding.first
-        following = setup.structure.descendants[j].intersection(setup.structure.derived)
+        computed = setup.structure.descendants[j].intersection(setup.structure.derived)
         self.changing = {
-            name: k for name, k in self.analysis.columns.fields.items() if k == j or k in following
+            name: k for name, k in self.analysis.columns.fields.items() if k == j or k in computed
         }
 
     def update(self, rng: Generator, state: State) -> None:
@@ -174,6 +176,8 @@ class Likelihood(Factor):
 
     def _derived(self, state: State, rows: np.ndarray, k: int, candidates: np.ndarray) -> np.ndarray:
         """Derived field k under each candidate. Where it is observed, it stays as it is."""
+        if k in state.structure.links.derived:
+            return following(state, self.j, k, rows, candidates).ravel()
         found = state.table.values[k, rows, None].repeat(candidates.shape[1], axis=1)
         blank = np.isnan(found[:, 0])
         for c in state.trying(self.j, rows, candidates):
@@ -187,6 +191,6 @@ def _any_fill(setup: Setup) -> np.ndarray:
     cells = np.zeros(table.n_cells)
     for j in table.incomplete:
         cells[table.span(j)] = np.resize(table.values[j][~np.isnan(table.values[j])], len(table.gap_rows[j]))
-    for j in structure.derived:
+    for j in structure.rules.derive:
         cells[table.span(j)] = np.nan_to_num(structure.reader.derived(j, table.gap_rows[j], cells))
     return cells

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from bayesimpute.models.chained.equation import Regression
+from bayesimpute.models.chained.equation import Limits, Regression, confined
 from bayesimpute.models.chained.families.base import NOISE_ROWS, Arrays, Predictive, fresh_noise, under
 from bayesimpute.models.chained.families.levels import nearest, within
 from bayesimpute.models.chained.state import EVERY_GAP, State
@@ -27,6 +27,7 @@ _BATCH = 4000  # gaps
 _TUNED_UNTIL = 20  # updates
 _STICKY = 0.5  # the mean chance of keeping the present value, above which a finer round is added
 _FINER, _MOST_ROUNDS = 0.25, 8
+LAST_RESORT = -1000.0  # the log weight of a value that is taken only if no other will do
 
 # Gives some of a field's gaps the values that they must have, by `State.settle`, knowing those that they had.
 Settler = Callable[[State, np.ndarray], None]
@@ -57,12 +58,24 @@ class Conditional:
     grid: np.ndarray | None = None  # the only values that they may take
     placeholder: float | None = None  # a present value that is no draw, such as `otherwise`
     where: Callable[[State], np.ndarray] | None = None  # marks its gaps
+    limits: Limits | None = None  # for each of the field's gaps
     rounds: np.ndarray = field(default_factory=lambda: np.full(1, 2.0))  # the mean number of finer ones
     updates: int = 0
 
     def draw(self, state: State, rows: np.ndarray, present: np.ndarray, noise: np.ndarray) -> Arrays:
         """New values for some gaps, and their expectations."""
         own = self.equation.predict(state, rows)
+        if self.limits is None:
+            return self._draw(state, rows, own, present, noise)
+        limits = self.limits(state)[:, np.searchsorted(state.gaps[self.j], rows)]
+        # A family may have no value there, as when it draws only a few.
+        return tuple(
+            np.clip(x, *limits) for x in self._draw(state, rows, confined(own, limits), present, noise)
+        )
+
+    def _draw(
+        self, state: State, rows: np.ndarray, own: Predictive, present: np.ndarray, noise: np.ndarray
+    ) -> Arrays:
         if not self.factors:
             values, expected = own.draw(noise)
             return self.on_grid(values), expected
@@ -142,7 +155,7 @@ class Step:
     j: int
     conditionals: Sequence[Conditional]  # none for a derived field
     settlers: Sequence[Settler] = ()
-    constraints: Sequence[Factor] = ()  # with `likelihood`, the conditionals' factors
+    constraints: Sequence[Factor] = ()  # all that a value must satisfy, whether by factors or by limits
     likelihood: Sequence[Factor] = ()
     blockable: bool = False  # whether a block update may propose its gaps
 
@@ -174,6 +187,11 @@ class Step:
             settle(state, before)
         state.put(j, values)
 
+    def usual_rows(self, state: State) -> np.ndarray:
+        """The rows whose gaps are left to the main equation."""
+        where = self.conditionals[0].where
+        return state.gaps[self.j][where(state) if where else EVERY_GAP]
+
     def propose(self, rng: Generator, state: State, equation: Regression, at: Any) -> None:
         """Draw some gaps from an equation alone, with no regard to the factors."""
         (values, expected), rows = state.fills(self.j), state.gaps[self.j][at]
@@ -199,9 +217,9 @@ class Step:
         """Which conditional draws which gaps. Candidates take memory, but a cluster must not be split."""
         count = len(state.gaps[self.j])
         small = count <= _BATCH or not self.likelihood or state.leaders(self.j) is not None
-        if len(self.conditionals) < 2 and small:
+        if small and not any(part.where for part in self.conditionals):
             return [(0, EVERY_GAP)] * len(self.conditionals)
-        owners = np.zeros(count, int)
+        owners = np.full(count, -1)
         for k, part in enumerate(self.conditionals):
             owners[part.where(state) if part.where else EVERY_GAP] = k
         owned = [np.flatnonzero(owners == k) for k in range(len(self.conditionals))]

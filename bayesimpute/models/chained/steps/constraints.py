@@ -11,14 +11,15 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesimpute.formula.expressions import numbers
+from bayesimpute.models.chained.links import Layout
 from bayesimpute.models.chained.setup import LANDMARKS, Setup
 from bayesimpute.models.chained.state import EVERY_GAP, State
-from bayesimpute.models.chained.steps.conditional import Factor
+from bayesimpute.models.chained.steps.conditional import LAST_RESORT, Factor
+from bayesimpute.models.chained.steps.relations import follow_guesses
 from bayesimpute.sampling.posterior import CellSummary
 from bayesimpute.table.rules import Reader
 
 _CLOSE = 1e-7  # standard deviations
-_LAST_RESORT = -1000.0  # the log weight of a value that is taken only if no other will do
 
 
 class Dependents(Factor):
@@ -57,7 +58,7 @@ class Dependents(Factor):
             weights[:, c] = np.where(self.agree(state, rows), self._evidence(state, rows), -np.inf)
             for k, last in equations:
                 miss = np.nan_to_num(np.abs(self._miss(state, k, rows[last[at]])), nan=1e20)
-                weights[last[at], c] += _LAST_RESORT * np.floor(miss / _CLOSE)
+                weights[last[at], c] += LAST_RESORT * np.floor(miss / _CLOSE)
         return weights
 
     def agree(self, state: State, rows: np.ndarray) -> np.ndarray:
@@ -140,7 +141,7 @@ class SeenLevels(Factor):
 
     def __init__(self, setup: Setup, j: int) -> None:
         seen = np.isin(np.arange(setup.table.fields[j].n_levels), setup.landmarks(j))
-        self.logs = np.where(seen, 0, _LAST_RESORT / 2)
+        self.logs = np.where(seen, 0, LAST_RESORT / 2)
 
     def log_weights(self, state: State, rows: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         return self.logs[candidates.astype(np.intp)]
@@ -182,24 +183,28 @@ def cluster_value(j: int, state: State, shifted: bool = False) -> np.ndarray:
     )
 
 
-def obey_rules(reader: Reader, summary: CellSummary) -> None:
-    """Make the best guesses of derived and gated fields follow from those of the fields that they read."""
+def obey_rules(reader: Reader, layout: Layout, summary: CellSummary) -> None:
+    """Make the best guesses of computed and gated fields follow from those of the fields that they read."""
     table, rules = reader.table, reader.rules
-    if not rules.order:
+    if not (rules.order or layout.moves):
         return
     guesses = summary.mean.astype(float)
     for j in table.incomplete:
         if table.fields[j].levelled and not table.fields[j].averaged:
             guesses[table.span(j)] = summary.mode[table.span(j)]
     for j in (j for j in rules.order if j in table.incomplete):
-        field, span, rows = table.fields[j], table.span(j), table.gap_rows[j]
-        own, applies = guesses[span], np.ones(len(rows), bool)
+        field, rows = table.fields[j], table.gap_rows[j]
+        own, applies = guesses[table.span(j)], np.ones(len(rows), bool)
         if j in rules.only_if:
             applies = reader.holds(rules.only_if[j], rows, guesses, means=True)
             own[~applies] = field.otherwise
         if j in rules.derive:
             computed = reader.code(j, reader.evaluate(rules.derive[j], rows[applies], guesses, means=True))
             own[applies] = np.where(np.isnan(computed), own[applies], computed)
+    follow_guesses(layout, guesses)
+    for j in {*rules.order, *(move.j for move in layout.moves)}:
+        field, span = table.fields[j], table.span(j)
+        own = guesses[span]
         if field.levelled:
             mode, chance = summary.mode[span], summary.probability[span]
             level = np.where(own == np.rint(own), own, mode)

@@ -70,12 +70,20 @@ class Deltas:
                 self._shift(state, j, size, chosen & inside, uniform)
                 if rest is not None:
                     self._shift(state, j, rest, chosen & ~inside, uniform)
+                if limits := step.conditionals[0].limits:
+                    self._confine(state, j, limits(state), chosen)
         return before
 
     def undo(self, state: State, before: np.ndarray) -> None:
         for j in self.moved:
             if len(state.table.gap_rows[j]):
                 state.put(j, before[state.table.span(j)])
+
+    def _confine(self, state: State, j: int, limits: np.ndarray, chosen: np.ndarray) -> None:
+        values, expected = state.fills(j)
+        for own in (values, expected[:, 0]):
+            own[chosen] = np.clip(own, *limits)[chosen]
+        state.put(j, values)
 
     def _shift(self, state: State, j: int, size: np.ndarray, chosen: np.ndarray, uniform: np.ndarray) -> None:
         field, dependents = state.table.fields[j], self.dependents[j]

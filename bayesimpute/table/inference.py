@@ -9,7 +9,7 @@ import pandas as pd
 from pandas.api import types
 
 from bayesimpute.table.bounds import shown_bounds
-from bayesimpute.table.column import LEVELLED_KINDS, Column
+from bayesimpute.table.column import LEVELLED_KINDS, Column, fixed_side
 from bayesimpute.table.field import Field, measured
 from bayesimpute.table.identifiers import is_identifier
 from bayesimpute.table.notes import Note
@@ -235,7 +235,7 @@ def _declared_bounds(
 ) -> tuple[float, float]:
     lower, upper = (
         side if bound is None or bound == side else float(measured(name, units, pd.Series([bound]))[0])
-        for bound, side in zip(declared, (-np.inf, np.inf), strict=True)
+        for bound, side in zip(map(fixed_side, declared), (-np.inf, np.inf), strict=True)
     )
     if low < lower or high > upper:
         raise ValueError(

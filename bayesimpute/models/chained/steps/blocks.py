@@ -109,7 +109,9 @@ class Blocks:
             self.equations[j, left_out] = equation = self.reduced(j, list(left_out), bool(likelihood))
             for _ in range(_WARMUP):
                 equation.update(rng, state)
-        rows = reduce(np.intersect1d, (state.gaps[j] for j in fields))
+        rows = reduce(np.intersect1d, (self.steps[j].usual_rows(state) for j in fields))
+        if not len(rows):
+            return
         constraints = [(j, factor) for j in fields for factor in self.steps[j].constraints]
         self.blocks[fields] = Block(
             rows,

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import Generator
 
 from bayesimpute.models.chained.design import PRODUCT
-from bayesimpute.models.chained.equation import Equation, Sample
+from bayesimpute.models.chained.equation import Equation, Limits, Sample, confined
 from bayesimpute.models.chained.families.base import Predictive, Target, fresh_noise
 from bayesimpute.models.chained.spec import UNSHRUNK
 from bayesimpute.models.chained.state import State
@@ -30,10 +30,14 @@ _MOST_SHIFT, _MOST_STRETCH = (
 
 
 class CalibratedEquation(Equation):
-    """The offset is linear in the unshrunk terms and the products."""
+    """The offset is linear in the unshrunk terms and the products.
 
-    def __init__(self, j: int, target: Target, sample: Sample) -> None:
+    Where other columns confine the fills, `row_limits` confine the replicates likewise.
+    """
+
+    def __init__(self, j: int, target: Target, sample: Sample, row_limits: Limits | None = None) -> None:
         super().__init__(j, target, sample)
+        self.row_limits, self.needed = row_limits, bool(row_limits or not self.family.keeps_moments)
         groups = self.spec.groups
         moved = (groups == UNSHRUNK) | (self.spec.sources[: len(groups)] == PRODUCT)
         self.terms, self.rows = np.union1d([0], np.flatnonzero(moved)), sample.rows
@@ -49,7 +53,7 @@ class CalibratedEquation(Equation):
     def update(self, rng: Generator, state: State) -> None:
         super().update(rng, state)
         self.updates += 1
-        if not self.family.keeps_moments and (self.updates in EARLY or self.updates % EVERY == 0):
+        if self.needed and (self.updates in EARLY or self.updates % EVERY == 0):
             self._refine(rng, state)
         self.shift[1] = self.root @ rng.standard_normal(self.root.shape[1])
         self.stretch[1] = self.doubt * rng.standard_normal()
@@ -70,12 +74,16 @@ class CalibratedEquation(Equation):
         assert self.sample
         design, noise = self.design(state, self.rows), fresh_noise(rng, len(self.rows))
         terms, parameters = design.matrix[self.terms, : design.size], self.family.predict(design)
+        own = Predictive(self.family, parameters, self.limits)
+        limits = (
+            confined(own, self.row_limits(state)[:, self.rows]).limits if self.row_limits else self.limits
+        )
 
         def replicate(extra: float) -> tuple[np.ndarray, ...]:
             moved = self.family.moved(
                 parameters, _bounded(self.shift[0] @ terms) + np.float32(extra), self.stretch[0]
             )
-            return self.family.draw(moved, noise, self.limits)
+            return self.family.draw(moved, noise, limits)
 
         (drawn, expected), wide = replicate(0.0), terms.astype(float)
         if not self.steps:

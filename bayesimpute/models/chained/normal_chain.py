@@ -19,7 +19,8 @@ def suits(assembly: Assembly) -> bool:
     """Whether every equation is a plain normal regression on all the other features, and nothing more."""
     setup = assembly.setup
     asked = any(field.spec.method or field.spec.delta is not None for field in setup.table.fields)
-    if setup.priors.trees or setup.structure.active or assembly.analysis or assembly.by_pymc or asked:
+    ruled = setup.structure.active or setup.structure.linked
+    if setup.priors.trees or ruled or assembly.analysis or assembly.by_pymc or asked:
         return False
     unexplained, terms = (
         1 / np.diag(setup.rough_fill.precision).max(initial=1),

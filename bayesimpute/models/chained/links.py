@@ -32,7 +32,7 @@ class Links:
         self.table, self.relations = table, list(table.relations or ())
         outcome, named = _named(table, formula)
         while True:
-            self.fields = _draw_order(self.relations, outcome, named)
+            self.fields = _draw_order(table, self.relations, outcome, named)
             moves = plan(self.relations, {j: np.ones(1, bool) for j in self.fields}, self.fields)
             self.derived, self._all_missing = {move.j: move.relation for move in moves}, moves
             if not (clashes := self._clashes(outcome, named)):
@@ -171,8 +171,11 @@ def _named(table: Table, formula: Formula | None) -> tuple[list[int], list[int]]
     return [j for j in read if table.names[j] in left], [j for j in read if table.names[j] not in left]
 
 
-def _draw_order(relations: list[Relation], outcome: list[int], named: list[int]) -> list[int]:
-    """An outcome first, after the predictors that it is linked to; then each relation's sources before it."""
+def _draw_order(table: Table, relations: list[Relation], outcome: list[int], named: list[int]) -> list[int]:
+    """An outcome first, after the predictors that it is linked to; then each relation's sources before it.
+
+    Levels and whole numbers come early, as a solution would seldom be one.
+    """
     beside = {j for one in relations if one.exact and set(outcome) & set(one.fields) for j in one.fields}
     giving = {one.fields[0]: one for one in reversed(relations) if one.solvable}
     found, entered = dict[int, None](), set[int]()
@@ -180,7 +183,8 @@ def _draw_order(relations: list[Relation], outcome: list[int], named: list[int])
     def visit(j: int) -> None:
         if j not in entered:
             entered.add(j)
-            for k in giving[j].fields[1:] if j in giving else ():
+            sources = giving[j].fields[1:] if j in giving else ()
+            for k in sorted(sources, key=lambda k: (not table.fields[k].levelled, not table.fields[k].whole)):
                 visit(k)
             found[j] = None
 

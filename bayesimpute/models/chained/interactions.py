@@ -41,7 +41,8 @@ def find_interaction(setup: Setup) -> np.ndarray:
     single, gappy = np.bincount(owners)[owners] == 1, np.isin(owners, table.incomplete)
     wanted = np.triu(np.outer(single, single) & (gappy[:, None] | gappy), 1)
     best, found = SCORE, NONE
-    for y in (a for a, j in enumerate(owners) if not table.fields[j].levelled):
+    linked = setup.structure.links.fields  # as an outcome, such a column might lose its relation
+    for y in (a for a, j in enumerate(owners) if not table.fields[j].levelled and j not in linked):
         scores = screening.product_scores(rough.T, rough.T, errors[y]) * wanted
         scores[y] = scores[:, y] = 0
         x, z = divmod(int(scores.argmax()), len(terms))

@@ -122,7 +122,7 @@ def _choices(setup: Setup, equation: Equation) -> Iterator[Note]:
     for code in (code for code in _ADDED if code in parts):
         text = f"modelled with {_ADDED[code]}"
         yield Note(name, code, f"{text} ({', '.join(which[code])})" if code in which else text, text)
-    if isinstance(equation, CalibratedEquation) and not equation.family.keeps_moments:
+    if isinstance(equation, CalibratedEquation) and equation.needed:
         yield Note(name, "calibrated", "its draws are calibrated to its observed variance and covariances")
     if "few_values" in parts:
         yield Note(name, "few_values", f"has just {len(spec.support)} values, so only those are drawn")

@@ -55,6 +55,7 @@ nav:
       - files.md
       - missingness.md
       - columns.md
+      - relations.md
       - analysis.md
       - diagnostics.md
       - pooling.md

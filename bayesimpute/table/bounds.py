@@ -48,7 +48,7 @@ def _presses(numbers: np.ndarray, top: float) -> bool:
     """Whether the values of a share or a percentage reach its top, or crowd under it, and stop there."""
     if not 0.9 * top < numbers.max() <= top:
         return False
-    return np.count_nonzero(numbers == top) > 1 or np.count_nonzero(numbers > top - numbers.std() / 4) >= 5
+    return bool(np.sum(numbers == top) > 1 or np.sum(numbers > top - numbers.std() / 4) >= 5)
 
 
 def _end(counts: np.ndarray) -> str | None:

@@ -23,10 +23,8 @@ EARLY, EVERY = range(5, 15), 5  # the updates after which the offset is refined:
 MOST_ALLOWED = 0.2  # of the noise's variance
 _NUDGE, _MOST_DOUBT = 0.05, 0.15
 _PRIOR_ROWS = 20  # the offset is held at zero with the weight of so many rows
-_MOST_SHIFT, _MOST_STRETCH = (
-    np.float32(1),
-    0.5,
-)  # in standard deviations of the noise; the log of a factor on it
+_MOST_SHIFT = np.float32(1)  # standard deviations of the noise
+_MOST_STRETCH = 0.5  # the log of a factor on the noise
 
 
 class CalibratedEquation(Equation):
@@ -71,7 +69,6 @@ class CalibratedEquation(Equation):
 
     def _refine(self, rng: Generator, state: State) -> None:
         """One step of stochastic approximation (Robbins and Monro, 1951), scaled as Newton's would be."""
-        assert self.sample
         design, noise = self.design(state, self.rows), fresh_noise(rng, len(self.rows))
         terms, parameters = design.matrix[self.terms, : design.size], self.family.predict(design)
         own = Predictive(self.family, parameters, self.limits)
@@ -87,16 +84,8 @@ class CalibratedEquation(Equation):
 
         (drawn, expected), wide = replicate(0.0), terms.astype(float)
         if not self.steps:
-            values = self.sample.values[self.rows]
-            self.observed = np.clip(values, *usual_range(values))
             slopes = np.abs(replicate(_NUDGE)[1] - expected) / _NUDGE
-            self.penalty = _PRIOR_ROWS * slopes.mean() + 1e-9
-            self.inverse = np.linalg.inv((wide * slopes) @ wide.T + self.penalty * np.eye(len(wide)))
-            if self.family.smooth(parameters, drawn).any():
-                influence = self.inverse @ (wide * (self.observed - expected))
-                efficient = np.linalg.inv(wide @ wide.T + _PRIOR_ROWS * np.eye(len(wide)))
-                variances, axes = np.linalg.eigh(influence @ influence.T - efficient)
-                self.root = axes * np.sqrt(np.maximum(variances, 0))
+            self._start(wide, expected, slopes, self.family.smooth(parameters, drawn).any())
         self.steps += 1
         missed = wide @ (self.observed - expected) - self.penalty * self.shift[0]
         self.shift[0] += self.inverse @ missed / (self.steps + 1)
@@ -107,6 +96,21 @@ class CalibratedEquation(Equation):
         self.doubt = min(math.sqrt(max(excess, 0.0)) / 2, _MOST_DOUBT)
         step = (seen - replicated) / (seen + replicated + 1e-300) / (self.steps + 1)
         self.stretch[0] = min(max(self.stretch[0] + step, -_MOST_STRETCH), _MOST_STRETCH)
+
+    def _start(self, terms: np.ndarray, expected: np.ndarray, slopes: np.ndarray, smooth: np.bool_) -> None:
+        """Fix the steps' scale, from the `slopes` of the expectations in the shift, and the shift's doubt."""
+        assert self.sample
+        values, identity = self.sample.values[self.rows], np.eye(len(terms))
+        self.observed, self.penalty = (
+            np.clip(values, *usual_range(values)),
+            _PRIOR_ROWS * slopes.mean() + 1e-9,
+        )
+        self.inverse = np.linalg.inv((terms * slopes) @ terms.T + self.penalty * identity)
+        if smooth:
+            influence = self.inverse @ (terms * (self.observed - expected))
+            posterior = np.linalg.inv(terms @ terms.T + _PRIOR_ROWS * identity)
+            variances, axes = np.linalg.eigh(influence @ influence.T - posterior)
+            self.root = axes * np.sqrt(np.maximum(variances, 0))
 
 
 def _bounded(shifts: np.ndarray) -> np.ndarray:

@@ -100,7 +100,7 @@ def levels_differ(codes: np.ndarray, errors: np.ndarray) -> bool:
     between = max(
         (np.bincount(levels, e) ** 2 / np.maximum(sizes, 1)).sum() / (e.var() or 1) for e in errors.T
     )
-    return free > 0 and bool(chdtrc(free, between) < _CODE_CHANCE / errors.shape[1])
+    return bool(free > 0 and chdtrc(free, between) < _CODE_CHANCE / errors.shape[1])
 
 
 def duplicates_recur(values: np.ndarray, duplicates: np.ndarray, masses: np.ndarray) -> bool:

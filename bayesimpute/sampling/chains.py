@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from tqdm import tqdm
 
-from bayesimpute.sampling.convergence import half_way, quick, unsettled
+from bayesimpute.sampling.convergence import quick, unsettled
 from bayesimpute.sampling.posterior import Posterior, cell_precision, column_edges, spaced, summarise
 from bayesimpute.sampling.progress import progress_bar
 from bayesimpute.sampling.recording import summarise_columns
@@ -22,7 +22,6 @@ UNSETTLED = "did not settle"
 _INTERVAL_BYTES = 400e6  # for the draws behind the cells' intervals
 _INTERVAL_DRAWS = (40, 400)  # a 95% interval needs 39
 _LONGEST_REST = 4
-_GRACE = 4  # times a model's cap, for chains that one more doubling should settle
 
 
 class Chain(Protocol):
@@ -140,8 +139,7 @@ def run_chains(
             recorders = _advance_all(recorders, (schedule, each * thin, thin, run.chains), run, bar)
             trace = np.array([recorder.trace for recorder in recorders])
             lagging = unsettled(trace, run.m)
-            grace = _GRACE if run.max_sweeps is None and half_way(trace, run.m) else 1
-            if not lagging.any() or 2 * each * thin > grace * cap:
+            if not lagging.any() or 2 * each * thin > cap:
                 break
             thin, every = 2 * thin, min(2 * every, _LONGEST_REST)
             resting = ~lagging & (resting | quick(trace))

@@ -61,8 +61,3 @@ def unsettled(trace: np.ndarray, m: int) -> np.ndarray:
     """Which columns do not yet give m converged, nearly independent tables."""
     r_hat, ess = column_diagnostics(trace)
     return (r_hat > MAX_R_HAT) | (ess < m)
-
-
-def half_way(trace: np.ndarray, m: int) -> bool:
-    """Whether every column has about half of the effective draws that it needs."""
-    return bool((column_diagnostics(trace)[1] >= 0.4 * max(m, 20)).all())

@@ -84,6 +84,16 @@ def test_a_found_interaction_is_noted_saved_and_used_for_new_rows(tmp_path):
     assert "interaction" not in codes(impute(full.assign(x=full.x.mask(hidden))), "y")
 
 
+def test_a_curve_is_not_read_backwards_as_an_interaction():
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        z, noise, error = rng.normal(size=(3, 500))
+        x = 0.5 * z + noise
+        y = np.where(rng.random(500) < 1 / (1 + np.exp(0.8 - z)), np.nan, x + 0.5 * z**2 + error)
+        result = impute(pd.DataFrame({"x": x, "z": z, "y": y}), m=2, max_sweeps=2, chains=1)
+        assert "interaction" not in {note.code for note in result.notes}
+
+
 @pytest.fixture(scope="module")
 def stones():
     """Four sizes that nearly determine each other through a ratio, a fifth of them hidden."""

@@ -57,16 +57,30 @@ def formula_of(table: Table, interaction: np.ndarray) -> str | None:
 
 
 def _score(matrix: np.ndarray, y: int, x: int, z: int) -> float:
-    """That of x times z in the linear regression of y; 0 unless its errors are even and normal."""
-    (count, n), a, b = matrix.shape, matrix[x], matrix[z]
-    if n < max(50, ROWS_A_TERM * count):
+    """That of x times z in the linear regression of y; 0 unless that is the plain account of the three."""
+    if (n := matrix.shape[1]) < max(50, ROWS_A_TERM * len(matrix)):
         return 0.0
-    # A curve in either factor could pass for their product.
-    design = np.column_stack([np.ones(n), np.delete(matrix, y, 0).T, a * a, b * b, a * b])
+    design = _quadratic(matrix, y, x, z)
     fitted = design @ (coefficients := (mapping := screening.hat(design)) @ matrix[y])
     errors, few = matrix[y] - fitted, spread_rows(np.arange(n), _JUDGED_ROWS)
     error = max(np.linalg.norm(mapping[-1] * errors), np.linalg.norm(mapping[-1]) * errors.std())
     score = float(abs(coefficients[-1]) / (error + 1e-12) * np.sqrt(len(few) / n))
-    return (
-        0.0 if score < SCORE or screening.irregular(design[few], fitted[few], errors[few], SCORE) else score
+    if score < SCORE or screening.irregular(design[few], fitted[few], errors[few], SCORE):
+        return 0.0
+    # Linear regressions give the same likelihood in any order, so the one that gains the most comes last.
+    return score * (_left(matrix, y, x, z) < min(_left(matrix, x, y, z), _left(matrix, z, x, y)))
+
+
+def _quadratic(matrix: np.ndarray, y: int, x: int, z: int) -> np.ndarray:
+    """The design for y. It has both squares, since a curve in either factor could pass for their product."""
+    a, b = matrix[x], matrix[z]
+    return np.column_stack([np.ones(len(a)), np.delete(matrix, y, 0).T, a * a, b * b, a * b])
+
+
+def _left(matrix: np.ndarray, y: int, x: int, z: int) -> float:
+    """The share of the linear fit's squared error that the squares and the product leave."""
+    design = _quadratic(matrix, y, x, z)
+    curved, straight = (
+        np.var(matrix[y] - d @ (screening.hat(d) @ matrix[y])) for d in (design, design[:, :-3])
     )
+    return float(curved / (straight + 1e-300))

@@ -91,7 +91,7 @@ class Structure:
             self._responses[j] = self.responses(j).copy()
             self._responses[j][rows] = np.nan
             labels = self.table.frame.index[rows[:5]].tolist()
-            text = f"{len(rows)} values contradict the rest of their rows; they are kept, but not learnt from"
+            text = f"contradicts other columns in {len(rows)} of its rows; kept there, but not learnt from"
             self.notes.append(Note(self.table.names[j], "contradicts", f"{text}. Check rows {labels}", text))
 
     def applicable(self, j: int, values: np.ndarray) -> np.ndarray:

@@ -238,7 +238,8 @@ def test_units_do_not_matter():
 
 def test_a_restatement_of_the_outcome_is_left_out_and_named():
     data = product_table()
-    notes = quick(data.assign(high=data.y > 1, cubed=data.y**3), "y ~ x * z").notes
+    model = bi.ChainedEquations(trees=5, relations=False)  # or they would be computed from the outcome
+    notes = impute(data.assign(high=data.y > 1, cubed=data.y**3), "y ~ x * z", model, m=2, max_sweeps=4).notes
     assert [note.split(":")[0] for note in notes if "restates" in note] == ["high", "cubed"]
 
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesimpute as bi
+from bayesimpute.report import methods_paragraph
 
 
 def impute(data, seed=0, **options):
@@ -74,7 +75,7 @@ def test_an_interaction_that_nobody_named():
 def test_a_found_interaction_is_noted_saved_and_used_for_new_rows(tmp_path):
     full, hidden = interacting(np.random.default_rng(0))
     result = impute(full.assign(x=full.x.mask(hidden)))
-    assert "interaction" in codes(result, "y") and "y ~ x * z" in result.describe()
+    assert "interaction" in codes(result, "y") and "y ~ x * z" in methods_paragraph(result)
     result.save(tmp_path / "result.nc")
     rows = pd.DataFrame({"z": [2.0, -3.5], "y": 4.0})
     guesses = bi.load(tmp_path / "result.nc").impute_new(rows).point()

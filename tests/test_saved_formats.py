@@ -80,16 +80,18 @@ def test_the_tables_pool(result, shown):
     assert_same(summary, {name: shown["pooled"][name] for name in ("index", "estimate")}, 1e-4)
 
 
-def distance(found, expected, sd):
-    """How many posterior standard deviations lie between two fills."""
+def distance(found, expected, sds):
+    """How many standard deviations of their difference lie between two fills."""
     if isinstance(expected, str):
         kind = pd.Timedelta if expected.startswith("P") else pd.Timestamp
-        return abs(kind(found) - kind(expected)) / pd.Timedelta(sd)
-    return abs(found - expected) / max(sd, 1e-9)
+        return abs(kind(found) - kind(expected)) / pd.Timedelta(
+            seconds=np.hypot(*(pd.Timedelta(sd).total_seconds() for sd in sds))
+        )
+    return abs(found - expected) / max(np.hypot(*sds), 1e-9)
 
 
 def test_new_rows_are_filled_much_as_they_were(case, result, shown):
-    """A refit moves a fill by Monte Carlo error, so fills are judged against their posterior spread."""
+    """A refit has other draws and may have other priors, so fills are judged against both fits' spreads."""
     if case.name in NO_NEW_ROWS:
         with pytest.raises(ValueError, match=NO_NEW_ROWS[case.name]):
             result.impute_new(result.table.frame)
@@ -99,11 +101,16 @@ def test_new_rows_are_filled_much_as_they_were(case, result, shown):
     found, expected = by_column(filled.cells()), shown["new_cells"]
     assert (found["row"], found["column"]) == (expected["row"], expected["column"])
     distances, agreements = [], []
-    for new, old, sd, chance in zip(
-        found["estimate"], expected["estimate"], expected["sd"], expected["probability"], strict=True
+    for new, own, old, sd, chance in zip(
+        found["estimate"],
+        found["sd"],
+        expected["estimate"],
+        expected["sd"],
+        expected["probability"],
+        strict=True,
     ):
         if sd is not None:
-            distances.append(distance(new, old, sd))
+            distances.append(distance(new, old, (own, sd)))
         elif chance > 0.8:
             agreements.append(new == old)
     assert np.median(distances) < 1
